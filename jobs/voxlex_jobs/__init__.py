@@ -1,0 +1,1 @@
+"""The science, one subpackage per subject: jobs, plain NumPy functions and numba kernels."""

@@ -1,0 +1,1 @@
+"""How work runs: study files, jobs, planning, clusters and the result store."""
