@@ -1,0 +1,1 @@
+"""Representational similarity analysis: brain RDMs against models, with inference."""

@@ -1,0 +1,1 @@
+"""Ranks, resampling and corrections, shared by every statistical test."""
