@@ -1,0 +1,152 @@
+"""A unit's Dask graph, and the bookkeeping around each of its tasks."""
+
+import resource
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, ParamSpec, TypeVar, cast
+
+from voxlex.problems import collect_notes
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+#: The Dask event topic under which workers say how far a long task is: (key, text).
+PROGRESS = "voxlex-progress"
+
+_unit_key: ContextVar[str] = ContextVar("unit_key")
+
+
+@dataclass(frozen=True)
+class Pending:
+    """Stands for what a task will return."""
+
+    number: int
+
+
+@dataclass
+class Call:
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    needs: list[int] = field(default_factory=list)
+
+
+class Tasks:
+    """The tasks of one unit. A task costs about 5 ms, so give each 100 ms of work or more."""
+
+    def __init__(self) -> None:
+        self.calls: list[Call] = []
+
+    def add(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Schedule a call, and return a stand-in typed as its result.
+
+        The stand-in can only be passed to later tasks (alone, or inside lists, tuples and dicts)
+        or returned from `Job.graph`. Every task runs before the unit is published.
+        """
+        call = Call(function, args, kwargs)
+        _fill([args, kwargs], call.needs.append)
+        self.calls.append(call)
+        return cast("T", Pending(len(self.calls) - 1))
+
+
+def _fill(value: Any, find: Callable[[int], Any]) -> Any:
+    if isinstance(value, Pending):
+        return find(value.number)
+    if type(value) in (list, tuple):
+        return type(value)(_fill(item, find) for item in value)
+    if type(value) is dict:
+        return {key: _fill(item, find) for key, item in value.items()}
+    return value
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What one task took and left behind."""
+
+    seconds: float
+    memory: int
+    notes: list[tuple[str, str]]
+    written: dict[str, tuple[str, int]]
+
+
+@dataclass(frozen=True)
+class Done:
+    """A task's value, with the usage of it and of all the tasks that it waited for."""
+
+    number: int
+    value: Any
+    usage: dict[int, Usage]
+
+    def __sizeof__(self) -> int:
+        from dask.sizeof import sizeof
+
+        return int(sizeof(self.value))
+
+
+def perform(key: str, number: int, call: Call, *earlier: Done) -> Done:
+    """Run one task on a worker."""
+    import psutil
+
+    from voxlex.store import written
+
+    values = {done.number: done.value for done in earlier}
+    args, kwargs = _fill([call.args, call.kwargs], values.__getitem__)
+    files: dict[str, tuple[str, int]] = {}
+    written.set(files)
+    _unit_key.set(key)
+    with one_blas_thread(), collect_notes() as notes:
+        start, peak = time.perf_counter(), _peak_memory()
+        value = call.function(*args, **kwargs)
+    seconds = time.perf_counter() - start
+    # The process's high-water mark says something about this task only if it has just risen.
+    memory = _peak_memory() if _peak_memory() > peak else psutil.Process().memory_info().rss
+    usage = {n: used for done in earlier for n, used in done.usage.items()}
+    return Done(number, value, {**usage, number: Usage(seconds, memory, notes, files)})
+
+
+def progress(text: str) -> None:
+    """Show a few words beside the step's progress bar, from inside a long task."""
+    if key := _unit_key.get(None):
+        from distributed import get_worker
+
+        get_worker().log_event(PROGRESS, (key, text))
+
+
+def _peak_memory() -> int:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+
+@cache
+def _blas() -> Any:
+    # SciPy brings a BLAS of its own, which can be limited only once it is loaded.
+    import scipy.linalg  # noqa: F401
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+_limits: list[Any] = []
+_limits_lock = threading.Lock()
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Dask owns the cores, and a sum must not depend on how many there are.
+
+    The limit is the whole process's, so the last task to leave restores what the first found.
+    """
+    with _limits_lock:
+        _limits.append(None if _limits else _blas().limit(limits=1, user_api="blas"))
+    try:
+        yield
+    finally:
+        with _limits_lock:
+            if (first := _limits.pop()) is not None:
+                first.restore_original_limits()
