@@ -1,0 +1,1 @@
+"""Encoding models: voxelwise ridge regression from stimulus features, cross-validated."""

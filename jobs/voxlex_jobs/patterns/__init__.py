@@ -1,0 +1,1 @@
+"""Responses to stimuli, by run and voxel: what the GLM gives and what most analyses take."""

@@ -1,0 +1,1 @@
+"""Representational dissimilarity matrices, across runs or on their average."""
