@@ -1,0 +1,56 @@
+"""Labels taken from file names in the BIDS manner: `sub-01_run-2_region-IT_rdm.tsv.gz`."""
+
+import re
+from collections.abc import Mapping
+from pathlib import PurePath
+
+#: Beside the run's number, these tell one run of a subject from another. Echoes do not.
+RUN_ENTITIES = ("ses", "acq", "ce", "rec", "dir")
+
+_EXTENSION = re.compile(r"(\.[A-Za-z][A-Za-z0-9]*)?(\.(gz|xz|bz2))?$", re.IGNORECASE)
+
+
+def stem(path: PurePath | str) -> str:
+    """A file's name without its extension, be that `.tsv` or `.nii.gz`."""
+    return _EXTENSION.sub("", PurePath(path).name, count=1)
+
+
+def entities(path: PurePath | str) -> dict[str, str]:
+    """The `key-value` parts of a file's name. `run-01` gives run `1`; the rest stay as typed.
+
+    Atlases put underscores in their names, so a region runs on to the next entity or the suffix:
+    `region-Frontal_Sup_L_rdm.tsv` gives `Frontal_Sup_L`.
+    """
+    found: dict[str, str] = {}
+    parts = stem(path).split("_")
+    last = ""
+    for index, part in enumerate(parts):
+        key, _, value = part.partition("-")
+        if key and value:
+            last = key.lower()
+            found[last] = run_number(value) if last == "run" else value
+        elif last == "region" and index < len(parts) - 1:
+            found[last] += f"_{part}"
+    return found
+
+
+def entities_with_folders(path: PurePath) -> dict[str, str]:
+    """`entities`, with a subject or session that the name lacks taken from a folder just above."""
+    found = entities(path)
+    for folder in reversed(path.parts[-4:-1]):
+        key, _, value = folder.partition("-")
+        if key in ("sub", "ses") and value:
+            found.setdefault(key, value)
+    return found
+
+
+def run_number(label: str) -> str:
+    """A run's number without leading zeros, since `01` and `1` are one run."""
+    return (label.lstrip("0") or "0") if label.isascii() and label.isdigit() else label
+
+
+def run_label(found: Mapping[str, str]) -> str:
+    """A run's identity within its subject: `2`, or `ses-a_dir-AP_run-2`. With no number it is 1."""
+    number = found.get("run", "1")
+    parts = [f"{key}-{found[key]}" for key in RUN_ENTITIES if key in found]
+    return "_".join([*parts, f"run-{number}"]) if parts else number

@@ -1,0 +1,264 @@
+"""The one table reader: events, confounds, patterns, features, ratings, labels and contexts.
+
+    table = read_table(path)
+    onsets = table.numbers("onset")        # NaN where missing
+    conditions = table.text("trial_type")  # as typed, None where missing
+
+Cells stay text until numbers are asked for, so `01`, `NA` and `None` survive as labels.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from voxlex.problems import InputError, note, some, suggest
+from voxlex_jobs.inputs.headers import find_header, name_key
+from voxlex_jobs.inputs.labels import repeated
+from voxlex_jobs.inputs.numbers import decimal_marks, is_ambiguous, is_number, is_text, to_number
+from voxlex_jobs.inputs.sheets import Sheet, read_sheet
+
+#: The only cells that are a missing label.
+MISSING = ("", "n/a")
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table's columns by name. Names match without regard to case, spaces and underscores.
+
+    A column with no name in the file is called `column 1`, `column 2`... by its position.
+    """
+
+    path: Path
+    columns: tuple[str, ...]
+    has_header: bool
+    _sheet: Sheet
+    _fields: Sequence[int]
+
+    def __len__(self) -> int:
+        return len(self._sheet.rows)
+
+    def find(self, *names: str) -> str | None:
+        """The table's own spelling of the first of these columns that it has, or None."""
+        for name in names:
+            if name in self._field:
+                return name
+            alike = self._spellings.get(name_key(name), [])
+            if len(alike) > 1:
+                raise InputError(
+                    f"{self.path}: the columns {some(map(repr, alike))} could each be {name!r}. "
+                    "Rename or remove all but one.",
+                    topic="table layout",
+                )
+            if alike:
+                return alike[0]
+        return None
+
+    def require(self, *names: str) -> str:
+        """Like `find`, but a table with none of these columns is refused."""
+        found = self.find(*names)
+        if found is None:
+            raise InputError(
+                f"{self.path} has no column {' or '.join(map(repr, names))}. "
+                f"{suggest(names[0], self.columns[:1000])}",
+                topic="missing column",
+            )
+        return found
+
+    def text(self, column: str) -> list[str | None]:
+        """A column as typed, with None for `n/a` and for empty cells."""
+        return [None if cell in MISSING else cell for cell in self.cells(column)]
+
+    def labels(self, column: str, *, unique: bool = False) -> list[str]:
+        """A column as typed, in which no cell may be missing, and if `unique` none repeated."""
+        cells = self.cells(column)
+        for row, cell in enumerate(cells):
+            if cell in MISSING:
+                raise InputError(
+                    f"{self.place(row, column)}: the label is missing. Fill it or remove the row.",
+                    topic="missing label",
+                )
+        if unique and (twice := repeated(cells)):
+            first = cells.index(twice[0])
+            raise InputError(
+                f"{self.place(cells.index(twice[0], first + 1), column)}: {twice[0]!r} is already "
+                f"on line {self.line(first)}. Keep one row for each of: {some(twice)}.",
+                topic="repeated label",
+            )
+        return cells
+
+    def cells(self, column: str) -> list[str]:
+        """A column's cells without their stray spaces, and otherwise untouched."""
+        field, separator = self._position(column), self._sheet.separator
+        if field == 0:  # The labels of a wide table, whose other cells need never be split.
+            return [row.partition(separator)[0].strip() for row in self._sheet.rows]
+        return [row[field].strip() if field < len(row) else "" for row in self._split]
+
+    def is_numeric(self, column: str) -> bool:
+        """Whether a column holds numbers, and beside them only missing values."""
+        cells = set(self.cells(column))
+        return not any(map(is_text, cells)) and any(map(is_number, cells))
+
+    def numbers(self, column: str) -> NDArray[np.float64]:
+        """A column as numbers, with NaN where one is missing. Text is refused."""
+        cells = self.cells(column)
+        return np.array(self._convert(cells, range(len(self)), [column] * len(self)), dtype=float)
+
+    def matrix(self, columns: Sequence[str], *, ragged: bool = False) -> NDArray[np.float64]:
+        """Several columns as numbers, (rows, columns), with NaN where one is missing.
+
+        A row that ends early may have lost a cell anywhere, so it is refused unless `ragged`.
+        """
+        fields = [self._position(column) for column in columns]
+        rows, separator = self._sheet.rows, self._sheet.separator
+        if not (rows and fields):
+            return np.empty((len(rows), len(fields)))
+        try:
+            return np.loadtxt(rows, delimiter=separator, usecols=fields, comments=None, ndmin=2)
+        except ValueError:
+            pass  # Missing values, decimal commas, or a fault whose place must be found.
+        values, width = np.empty((len(rows), len(fields))), max(fields) + 1
+        for index, row in enumerate(rows):
+            cells = row.split(separator)
+            if len(cells) < width and not ragged and self._sheet.delimiter:
+                raise _wrong_width(self.place(index), len(cells), self._fields[-1] + 1)
+            cells += [""] * (width - len(cells))
+            chosen = [cells[field].strip() for field in fields]
+            values[index] = self._convert(chosen, [index] * len(fields), columns)
+        return values
+
+    def line(self, row: int) -> int:
+        """A row's line in the file, counted from 1."""
+        return self._sheet.lines[row]
+
+    def place(self, row: int, column: str | None = None) -> str:
+        """The start of a message about a row or cell: `events.tsv, line 3, column 'onset'`."""
+        where = f"{self.path}, line {self.line(row)}"
+        return where if column is None else f"{where}, column {self.require(column)!r}"
+
+    def _position(self, column: str) -> int:
+        field = self._field[column if column in self._field else self.require(column)]
+        if field < 0:
+            raise InputError(
+                f"{self.path} has more than one column {column!r}. Rename or remove the others.",
+                topic="table layout",
+            )
+        return field
+
+    def _convert(
+        self, cells: list[str], rows: Sequence[int], columns: Sequence[str]
+    ) -> list[float]:
+        values = []
+        for index, cell in enumerate(cells):
+            value: float | None
+            try:
+                value = float(cell)
+            except ValueError:
+                value = None
+            if value is None or "_" in cell or (cell[-4:-3] == "." and self._decimal == ","):
+                unsure = not self._decimal and "," in cell and is_ambiguous(cell)
+                value = to_number(cell, decimal=self._decimal or ".")
+                if value is None or unsure:
+                    cause = "could be a decimal or thousands" if unsure else "is not a number"
+                    raise InputError(
+                        f"{self.place(rows[index], columns[index])}: {cell[:60]!r} {cause}. "
+                        "Write it like 1234.5, or n/a if it is missing.",
+                        topic="not a number",
+                    )
+            values.append(value)
+        return values
+
+    @cached_property
+    def _decimal(self) -> str:
+        """The table's decimal mark, or nothing where its numbers leave that open."""
+        sheet = self._sheet
+        if sheet.separator == "," or not any("," in row for row in sheet.rows):
+            return "."
+        marks = decimal_marks(cell for row in range(len(self)) for cell in sheet.cells(row))
+        if len(marks) == 1:
+            return marks.pop()
+        return "," if not marks and sheet.delimiter == ";" else ""
+
+    @cached_property
+    def _split(self) -> list[list[str]]:
+        return [row.split(self._sheet.separator) for row in self._sheet.rows]
+
+    @cached_property
+    def _field(self) -> dict[str, int]:
+        field = dict(zip(self.columns, self._fields, strict=True))
+        if len(field) < len(self.columns):
+            field.update(dict.fromkeys(repeated(self.columns), -1))
+        return field
+
+    @cached_property
+    def _spellings(self) -> dict[str, list[str]]:
+        spellings: dict[str, list[str]] = {}
+        for name in self._field:
+            spellings.setdefault(name_key(name), []).append(name)
+        return spellings
+
+
+def read_table(path: Path, *, header: bool | None = True, expect: Collection[str] = ()) -> Table:
+    """Read a table from text (tabs, commas, semicolons or spaces; perhaps gzipped) or `.xlsx`.
+
+    Titles and `#` comments above the header are skipped, as are empty rows and columns. With
+    `header=None` the table may have a header or not. `expect` names some columns that a header
+    is likely to have, which tells it from a title or from data where their shape alone does not.
+    """
+    sheet = read_sheet(path)
+    if not sheet.rows:
+        raise InputError(f"{path} has no rows. Check that it is the right file.", topic="no rows")
+    names, start = find_header(sheet, header=header, expect=expect)
+    body = _body(path, sheet, start, has_header=names is not None)
+    widths = [row.count(body.separator) + 1 for row in body.rows]
+    width = len(names) if names else max(widths, default=0)
+    for row, count in enumerate(widths):
+        if count > width and len(body.cells(row)) > width:
+            raise _wrong_width(f"{path}, line {body.lines[row]}", len(body.cells(row)), width)
+
+    given = names or [""] * width
+    fields: Sequence[int] = range(width)
+    if "" in given:
+        empty = _empty_fields(body, {field for field in fields if not given[field]})
+        fields = [field for field in fields if field not in empty]
+    columns = tuple(given[field] or f"column {field + 1}" for field in fields)
+    return Table(path, columns, names is not None, body, fields)
+
+
+def _body(path: Path, sheet: Sheet, start: int, *, has_header: bool) -> Sheet:
+    """The rows of data: no comments, and no copies of the header from joining files."""
+    heading = sheet.rows[start - 1] if has_header and sheet.separator in sheet.rows[-1] else None
+    kept, copies = [], 0
+    for index in range(start, len(sheet.rows)):
+        row = sheet.rows[index]
+        if row == heading:
+            copies += 1
+        elif not (row.startswith("#") and _is_remark(sheet.cells(index))):
+            kept.append(index)
+    if copies:
+        note("table layout", f"{path}: the header is repeated below. Its copies were skipped.")
+    rows, lines = [sheet.rows[i] for i in kept], [sheet.lines[i] for i in kept]
+    return Sheet(rows, lines, sheet.separator, sheet.delimiter)
+
+
+def _is_remark(cells: list[str]) -> bool:
+    """A comment among the rows, as opposed to a label such as `#1`."""
+    return len(cells) == 1 or cells[0].startswith("# ")
+
+
+def _empty_fields(sheet: Sheet, fields: set[int]) -> set[int]:
+    for row in range(len(sheet.rows)):
+        if fields:
+            fields = fields - {field for field, cell in enumerate(sheet.cells(row)) if cell}
+    return fields
+
+
+def _wrong_width(place: str, count: int, width: int) -> InputError:
+    return InputError(
+        f"{place}: the row has {count:,} cells, and the table {width:,} columns. Write n/a for "
+        "what is missing, and put quotation marks around cells that contain the delimiter.",
+        topic="table layout",
+    )
