@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from voxlex_jobs.patterns.arrays import Columns, Floats, Mask
+from voxlex_jobs.patterns.arrays import Columns, Floats, Mask, usable
 from voxlex_jobs.selection import scores
 from voxlex_jobs.selection.holdout import Holdout
 
@@ -122,11 +122,12 @@ class Rule:
 
     def apply(self, response: Floats, holdout: Holdout) -> Chosen:
         """The columns of `response` (run, stimulus, voxel) that each region keeps in each fold."""
+        start = np.flatnonzero(usable(response))
 
         def score(criterion: str, columns: Columns) -> Floats:
-            return CRITERIA[criterion].score(response[:, :, columns], holdout)
+            return CRITERIA[criterion].score(response.take(columns, axis=2), holdout)
 
-        return self.choose(score, everything(response.shape[2], len(holdout)))
+        return self.choose(score, {ALL: [start] * len(holdout)})
 
     def choose(self, score: Callable[[str, Columns], Floats], chosen: Chosen) -> Chosen:
         """`apply`, from `chosen` on, for data that `score(criterion, columns)` reads itself."""

@@ -1,0 +1,125 @@
+"""The patterns kind, and the one way that jobs store it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from voxlex.job import Output
+from voxlex.kind import Exporter, Kind
+from voxlex.problems import note
+from voxlex.results import Results
+from voxlex_jobs.inputs.grids import Grid
+from voxlex_jobs.patterns.arrays import measured, usable
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+
+class PatternsKind(Kind):
+    """`response(subject, run, stimulus, voxel)`, NaN where it is missing.
+
+    `measured(subject, run, stimulus)` says which stimuli a run has, and `usable` which voxels are
+    finite and vary over them. Later steps take the voxels that are usable in every run.
+    """
+
+    def tables(self, results: Results) -> dict[str, "pd.DataFrame"]:
+        import pandas as pd
+
+        sizes = pd.DataFrame([{**result.labels, **result.metrics} for result in results])
+        return {"patterns": sizes, **results.tables()}
+
+    def figures(self, results: Results) -> Iterator[tuple[str, "Figure"]]:
+        return iter(())
+
+    def exports(self) -> Mapping[str, Exporter]:
+        return {}
+
+
+PATTERNS = PatternsKind()
+
+
+def pattern_facts(
+    *,
+    stimuli: Sequence[str],
+    runs: Sequence[str] | None = None,
+    grid: Grid | None = None,
+    voxels: int | None = None,
+) -> dict[str, Any]:
+    """What `check` returns for a unit of patterns. Give `runs` only if the unit holds several.
+
+    `voxels` is their number, or an upper bound, for forecasts of cost.
+    """
+    if voxels is None:
+        voxels = int(np.prod(grid.shape)) if grid else 0
+    return {
+        "stimuli": list(stimuli),
+        "runs": None if runs is None else list(runs),
+        "grid": grid.attrs() if grid else None,
+        "voxels": voxels,
+    }
+
+
+def voxel_coords(voxels: ArrayLike, grid: Grid | None) -> dict[str, Any]:
+    """The coordinates of a voxel axis: flat indices with i, j and k, or a table's column names."""
+    return grid.coords(np.asarray(voxels)) if grid else {"voxel": voxels}
+
+
+def voxel_attrs(grid: Grid | None) -> dict[str, Any]:
+    return grid.attrs() if grid else {"space": "unknown"}
+
+
+def patterns_output(
+    response: ArrayLike,
+    *,
+    stimuli: Sequence[str],
+    voxels: ArrayLike,
+    grid: Grid | None = None,
+    runs: Sequence[str] | None = None,
+    extra: Mapping[str, Any] | None = None,
+    coords: Mapping[str, Any] | None = None,
+    attrs: Mapping[str, Any] | None = None,
+    metrics: Mapping[str, Any] | None = None,
+    tables: Mapping[str, Mapping[str, Any]] | None = None,
+    methods: str = "",
+) -> Output:
+    """One run's `response` (stimulus, voxel), or with `runs` a subject's (run, stimulus, voxel).
+
+    `voxels` are flat indices into `grid`, or without one the names of a table's columns. `extra`
+    holds further arrays. It and the remaining arguments are as for `Output`.
+    """
+    with np.errstate(over="ignore"):
+        values = np.asarray(response, dtype=np.float32)
+    rows = ("stimulus",) if runs is None else ("run", "stimulus")
+    present, good = measured(values), usable(values[None] if runs is None else values)
+    if not good.all():
+        note(
+            "unusable voxels",
+            f"{np.count_nonzero(~good):,} of {len(good):,} voxels are constant or not finite. "
+            "Later steps leave them out.",
+        )
+    return Output(
+        arrays={
+            "response": ((*rows, "voxel"), values),
+            "measured": (rows, present),
+            "usable": (("voxel",), good),
+            **(extra or {}),
+        },
+        coords={
+            **({} if runs is None else {"run": list(runs)}),
+            "stimulus": list(stimuli),
+            **voxel_coords(voxels, grid),
+            **(coords or {}),
+        },
+        attrs={**voxel_attrs(grid), **(attrs or {})},
+        metrics={
+            "stimuli": int(np.atleast_2d(present).any(axis=0).sum()),
+            "voxels": len(good),
+            "usable_voxels": int(good.sum()),
+            **(metrics or {}),
+        },
+        tables=tables or {},
+        methods=methods,
+    )
