@@ -1,0 +1,1 @@
+"""Text, tokenised once and stored as word numbers."""

@@ -1,0 +1,1 @@
+"""Word vectors scored against human ratings of word pairs."""
