@@ -10,7 +10,7 @@ from voxlex.job import Output
 from voxlex.kind import Exporter, Kind
 from voxlex.problems import note
 from voxlex.results import Results
-from voxlex_jobs.inputs.grids import Grid
+from voxlex_jobs.inputs.grids import UNKNOWN, Grid
 from voxlex_jobs.patterns.arrays import measured, usable
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ def pattern_facts(
     `voxels` is their number, or an upper bound, for forecasts of cost.
     """
     if voxels is None:
-        voxels = int(np.prod(grid.shape)) if grid else 0
+        voxels = grid.size if grid else 0
     return {
         "stimuli": list(stimuli),
         "runs": None if runs is None else list(runs),
@@ -64,11 +64,14 @@ def pattern_facts(
 
 def voxel_coords(voxels: ArrayLike, grid: Grid | None) -> dict[str, Any]:
     """The coordinates of a voxel axis: flat indices with i, j and k, or a table's column names."""
-    return grid.coords(np.asarray(voxels)) if grid else {"voxel": voxels}
+    if grid is None:
+        return {"voxel": voxels}
+    along = {name: (("voxel",), index) for name, index in grid.coords(voxels).items()}
+    return {"voxel": np.asarray(voxels, dtype=np.int64), **along}
 
 
 def voxel_attrs(grid: Grid | None) -> dict[str, Any]:
-    return grid.attrs() if grid else {"space": "unknown"}
+    return grid.attrs() if grid else {"space": UNKNOWN}
 
 
 def patterns_output(

@@ -56,7 +56,7 @@ def noise_scale(response: Floats) -> Floats:
     values[~present] = 0
     all_sums, squares = values.sum(axis=0), np.einsum("rsv,rsv->rv", values, values)
     all_squares = squares.sum(axis=0)
-    scale = np.zeros_like(squares)
+    scale: Floats = np.zeros_like(squares)
     for run, counts in enumerate(present.sum(axis=0) - present):
         sums = all_sums - values[run]
         if counts.max() < 2:

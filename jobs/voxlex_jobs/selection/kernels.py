@@ -14,7 +14,9 @@ WIDE, NARROW = 1024, 128
 
 
 @kernel()
-def squared_sums(response: Floats, runs: Columns, stimuli: Columns, held: Mask, out: Floats) -> None:
+def squared_sums(
+    response: Floats, runs: Columns, stimuli: Columns, held: Mask, out: Floats
+) -> None:
     """out[f] = ‖Σ_r z_r‖² over the `runs` that fold f keeps; z_r is centred, with unit length.
 
     The sum over all runs is taken once, and each fold subtracts its own runs from it.

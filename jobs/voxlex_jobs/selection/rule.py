@@ -47,7 +47,7 @@ def best(score: Floats, count: int) -> Columns:
     boundary = np.partition(values, -count)[-count]
     keep = values > boundary
     keep[np.flatnonzero(values == boundary)[: count - keep.sum()]] = True
-    return scored[keep]
+    return np.compress(keep, scored)
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,10 @@ class Stage:
             if pool is None:
                 pool = [union(*kept) for kept in zip(*before.values(), strict=True)]
             if region in self.members:
-                pool = [columns[self.members[region][columns]] for columns in pool]
+                # Folds that share one array of columns go on sharing one.
+                distinct = {id(columns): columns for columns in pool}
+                inside = {k: some[self.members[region][some]] for k, some in distinct.items()}
+                pool = [inside[id(columns)] for columns in pool]
             pools[region] = pool
         return pools
 
@@ -147,6 +150,8 @@ def everything(n_voxels: int, n_folds: int) -> Chosen:
 def union(*columns: Columns) -> Columns:
     """The columns that occur in any of the sets, in rising order."""
     distinct = {id(some): some for some in columns}.values()
+    if len(distinct) == 1:
+        return columns[0]
     seen = np.zeros(max((some.max(initial=0) for some in distinct), default=0) + 1, dtype=bool)
     for some in distinct:
         seen[some] = True
