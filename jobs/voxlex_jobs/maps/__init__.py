@@ -1,0 +1,1 @@
+"""Whole-brain maps: their kind of result, figures, NIfTI export and voxel geometry."""
