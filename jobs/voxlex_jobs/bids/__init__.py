@@ -1,0 +1,1 @@
+"""Reading BIDS datasets: names, sidecars, events, confounds and BOLD images."""

@@ -1,0 +1,1 @@
+"""The first-level general linear model: responses, design matrix, fit and contrasts."""

@@ -1,0 +1,234 @@
+"""Least squares with white or AR(1) noise, for many voxels at once.
+
+Up to its innovation variance, AR(1) noise has the precision (1 + ρ²)·I − ρ·S − ρ²·E, where S sums
+a volume's two neighbours and E picks the first and last volume. Rotate the design's basis Q so
+that QᵀSQ = Λ is diagonal. The normal equations for any ρ are then
+
+    M(ρ) = diag(1 + ρ² − ρλ) − ρ²·UUᵀ,    U = the first and last row of Q,
+
+which Woodbury's identity solves in O(rank). So one matrix product over the data gives every
+voxel its exact generalised least-squares fit at its own ρ, with no whitening and no binning.
+
+A run is fitted in three stages: `Model.project` on each block of voxels, `Model.pool` on the
+whole run, and `Model.solve` on each block. `fit_glm` does all three in memory.
+"""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from voxlex_jobs.glm.autocorrelation import GRID, neighbour_sum, pooled_ar1
+from voxlex_jobs.glm.design import Design
+
+Noise = Literal["ar1", "ols"]
+Scaling = Literal["auto", "percent", "none"]
+Floats = NDArray[np.float32]
+
+#: Voxels in a block. Its temporary arrays stay in cache, and NumPy's overhead is small beside it.
+BLOCK = 2048
+
+
+class Survey(NamedTuple):
+    """Each voxel's mean, SD and residual lag-one correlation. Constant or non-finite is NaN."""
+
+    mean: Floats
+    sd: Floats
+    lag1: Floats
+
+    @classmethod
+    def join(cls, blocks: Sequence["Survey"]) -> "Survey":
+        return cls(*map(np.concatenate, zip(*blocks, strict=True)))
+
+
+class Projection(NamedTuple):
+    """All that a fit needs of a block's series y, whose ordinary residuals are e."""
+
+    #: Rows: Qᵀy, the mean of y, and for AR(1) also QᵀSe and the first and last of e.
+    moments: Floats
+    #: eᵀe
+    squares: Floats
+    survey: Survey
+
+
+class Pooled(NamedTuple):
+    """What depends on the whole run: each voxel's ρ, and the factor that gives its betas' unit."""
+
+    ar1: Floats
+    factor: Floats
+    percent: bool
+
+
+class Fit(NamedTuple):
+    """Estimates and standard errors as (row, voxel), and ρ as (voxel,). Missing is NaN."""
+
+    estimate: Floats
+    error: Floats
+    ar1: Floats
+
+
+class Model:
+    """A design, prepared for fitting.
+
+    `weights` (row, condition) says which combinations of betas to estimate; by default, each beta.
+    """
+
+    def __init__(
+        self, design: Design, *, noise: Noise = "ar1", weights: NDArray[np.float64] | None = None
+    ) -> None:
+        if design.dof < 1:
+            raise ValueError("The design leaves no degrees of freedom.")
+        self.noise, self.kept, self.dof = noise, design.kept, design.dof
+        readout = design.readout(np.eye(design.conditions) if weights is None else weights)
+        basis, mean = design.basis, self.kept / self.kept.sum()
+        self.rank = basis.shape[1]
+        if noise == "ols":
+            rows, errors = [basis.T, mean], np.linalg.norm(readout, axis=1, keepdims=True)
+        else:
+            eigenvalues, rotation = np.linalg.eigh(basis.T @ neighbour_sum(basis))
+            basis, readout = basis @ rotation, readout @ rotation
+            self._eigenvalues = eigenvalues.astype(np.float32)
+            self._ends = basis[[0, -1]].T.astype(np.float32)
+            residual_ends = -basis[[0, -1]] @ basis.T
+            residual_ends[[0, 1], [0, -1]] += 1
+            rows = [basis.T, mean, (neighbour_sum(basis) - basis * eigenvalues).T, residual_ends]
+            errors = self._unit_errors(readout)
+        self.basis = basis
+        self._projector = np.vstack(rows).astype(np.float32)
+        self._readout, self._errors = readout.astype(np.float32), errors.astype(np.float32)
+
+    @np.errstate(all="ignore")
+    def project(self, series: NDArray[Any], *, slope: float = 1, offset: float = 0) -> Projection:
+        """Reduce a (time, voxel) block, whose true values are `slope`·series + `offset`."""
+        # Taking off one volume keeps single precision accurate, and makes a constant voxel 0.
+        origin = series[self.kept.argmax()].astype(np.result_type(series.dtype, np.float32))
+        y = np.subtract(series, origin, out=np.empty(series.shape, np.float32))
+        y[~self.kept] = 0
+        moments = self._projector @ y
+        fitted, mean = moments[: self.rank], moments[self.rank]
+        total = _dot(y, y)
+        total[(total == 0) | (total == np.inf)] = np.nan
+        # Rounding must not make a perfect fit's sum of squares zero or negative.
+        squares = np.maximum(total - _dot(fitted, fitted), 1e-7 * total)
+        lag1 = 0 * squares
+        if self.noise == "ar1":
+            weighted = self._eigenvalues[:, None] / 2 * fitted
+            weighted += moments[self.rank + 1 : -2]
+            lag1 = np.clip((_dot(y[1:], y[:-1]) - _dot(fitted, weighted)) / squares, -1, 1)
+        sd = np.sqrt(np.maximum(total / np.float32(self.kept.sum()) - mean**2, 0)) * abs(slope)
+        level = ((origin + mean) * slope + offset + 0 * sd).astype(np.float32)
+        return Projection(moments, squares, Survey(level, sd, lag1))
+
+    @np.errstate(all="ignore")
+    def pool(
+        self,
+        survey: Survey,
+        *,
+        scaling: Scaling = "auto",
+        slope: float = 1,
+        positions: NDArray[np.intp] | None = None,
+    ) -> Pooled:
+        """Settle each voxel's ρ and unit from the whole run's `survey`.
+
+        Betas are in percent of the voxel's mean, which must be positive. "auto" leaves a run in
+        its own units if it is already centred: if its means are no larger than its fluctuations.
+        """
+        mean, sd = survey.mean.astype(np.float64), survey.sd.astype(np.float64)
+        centred = np.nansum(mean**2) < 4 * np.nansum(sd**2)
+        percent = scaling == "percent" or (scaling == "auto" and not centred)
+        factor = slope * (np.where(mean > 0, 100 / mean, np.nan) if percent else 1 + 0 * mean)
+        ar1 = np.where(np.isnan(factor), np.nan, survey.lag1)
+        if self.noise == "ar1":
+            ar1 = pooled_ar1(ar1, self.basis, positions=positions)
+        return Pooled(ar1, factor.astype(np.float32), bool(percent))
+
+    @np.errstate(all="ignore")
+    def solve(self, block: Projection, ar1: Floats, factor: Floats, *, out: Floats) -> None:
+        """Write a block's estimates and their errors into `out`, which is (2, row, voxel)."""
+        fitted = block.moments[: self.rank]
+        if self.noise == "ols":
+            np.matmul(self._readout, fitted * factor, out=out[0])
+            np.multiply(self._errors, np.sqrt(block.squares / self.dof) * abs(factor), out=out[1])
+            return
+        rho = np.nan_to_num(ar1)
+        ends = block.moments[-2:]
+        # The whitened residuals leave a gradient −ρ·g, and the fit moves by −ρ·M⁻¹g.
+        gradient = self._ends @ (rho * ends)
+        gradient += block.moments[self.rank + 1 : -2]
+        diagonal, corner = self._inverse(rho)
+        step = gradient * diagonal
+        diagonal *= self._ends @ np.einsum("abv,bv->av", corner, self._ends.T @ step)
+        step += diagonal
+        squares = block.squares * (1 + rho**2 - 2 * rho * block.survey.lag1)
+        squares -= rho**2 * (_dot(ends, ends) + _dot(gradient, step))
+        step *= -rho
+        step += fitted
+        step *= factor
+        np.matmul(self._readout, step, out=out[0])
+
+        # Errors are smooth in ρ, so they are interpolated, as a product with each voxel's weights.
+        sigma = np.sqrt(np.maximum(squares, 1e-3 * block.squares) / self.dof) * abs(factor)
+        place = (rho - GRID[0]) / (GRID[1] - GRID[0])
+        below = np.clip(place.astype(np.intp), 0, len(GRID) - 2)
+        first, last, voxels = below.min(), below.max() + 2, np.arange(len(rho))
+        weights = np.zeros((last - first, len(rho)), np.float32)
+        weights[below - first, voxels] = sigma * (below + 1 - place)
+        weights[below - first + 1, voxels] = sigma * (place - below)
+        np.matmul(self._errors[:, first:last], weights, out=out[1])
+
+    def _inverse(self, rho: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+        """M(ρ)⁻¹ = G + GU·C·UᵀG, as G's diagonal (rank, ρ) and the corner C (2, 2, ρ)."""
+        terms = np.column_stack([np.ones_like(self._eigenvalues), -self._eigenvalues])
+        diagonal = terms @ np.stack([1 + rho**2, rho])
+        np.divide(1, diagonal, out=diagonal)
+        first, last = self._ends.T
+        a, b, c = rho**2 * (np.stack([first * first, first * last, last * last]) @ diagonal)
+        return diagonal, np.array([[1 - c, b], [b, 1 - a]]) * (rho**2 / ((1 - a) * (1 - c) - b * b))
+
+    def _unit_errors(self, readout: NDArray[np.float64]) -> NDArray[np.float64]:
+        """(row, ρ): √(r·M(ρ)⁻¹·rᵀ) for each row r of `readout` and each ρ of `GRID`."""
+        diagonal, corner = self._inverse(GRID)
+        at_ends = (self._ends.T[:, None] * readout) @ diagonal
+        variance = readout**2 @ diagonal + np.einsum("arv,abv,brv->rv", at_ends, corner, at_ends)
+        return np.asarray(np.sqrt(variance))
+
+
+def fit_glm(
+    bold: NDArray[Any],
+    design: Design,
+    *,
+    noise: Noise = "ar1",
+    scaling: Scaling = "auto",
+    weights: NDArray[np.float64] | None = None,
+    positions: NDArray[np.intp] | None = None,
+    threads: int = 1,
+) -> Fit:
+    """Fit a (time, voxel) run: y = Xβ + ε, with ε white or AR(1).
+
+    The rows of the result are the design's conditions, or those of `weights` (row, condition).
+    `positions` (3, voxel) are grid indices, with which ρ is pooled locally. `threads` share the
+    blocks of voxels and do not change the result.
+    """
+    from voxlex.store import blocks
+    from voxlex.tasks import one_blas_thread
+
+    with one_blas_thread(), ThreadPoolExecutor(threads) as pool:
+        model, spans = Model(design, noise=noise, weights=weights), blocks(bold.shape[1], BLOCK)
+        projections = list(pool.map(lambda span: model.project(bold[:, span]), spans))
+        survey = Survey.join([projection.survey for projection in projections])
+        ar1, factor, _ = model.pool(survey, scaling=scaling, positions=positions)
+        rows = design.conditions if weights is None else len(weights)
+        out = np.empty((2, rows, bold.shape[1]), np.float32)
+
+        def solve(span: slice, projection: Projection) -> None:
+            model.solve(projection, ar1[span], factor[span], out=out[:, :, span])
+
+        list(pool.map(solve, spans, projections))
+    return Fit(out[0], out[1], ar1)
+
+
+def _dot(left: Floats, right: Floats) -> Floats:
+    """The dot product of each column with its partner."""
+    return np.einsum("tv,tv->v", left, right)  # type: ignore[no-any-return]
