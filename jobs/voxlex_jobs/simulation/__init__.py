@@ -1,0 +1,1 @@
+"""Simulated studies with planted structure. All synthetic data is made here."""
