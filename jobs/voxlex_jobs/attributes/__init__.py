@@ -1,0 +1,1 @@
+"""Binary attributes of stimuli, learned from response patterns."""

@@ -1,0 +1,1 @@
+"""Formal concept analysis: contexts, their lattices, and diagrams of them."""

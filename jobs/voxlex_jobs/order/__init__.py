@@ -1,0 +1,1 @@
+"""Tests of whether the order of attribute sets agrees with ratings."""
