@@ -44,7 +44,7 @@ def holdout(method: Method, n_runs: int) -> Holdout:
 def selected_rdm(response: Floats, columns: Sequence[Columns], method: Method) -> Floats:
     """The RDM in which fold f uses the voxels `columns[f]`."""
     if method.noise != "shrinkage":
-        return finish([fold_products(response, columns, method)], method)
+        return finish([fold_products(*sides(response, method), columns)], method)
     response = standardized(response, method)
     folds = (crossnobis.split(_take(response, kept), run) for run, kept in enumerate(columns))
     return combine(np.stack([crossnobis.fold_distances(fold) for fold in folds]))
@@ -54,21 +54,25 @@ def standardized(response: Floats, method: Method) -> Floats:
     return zscore(response) if method.standardize == "voxel" else response
 
 
-def fold_products(response: Floats, columns: Sequence[Columns], method: Method) -> list[Products]:
+def sides(response: Floats, method: Method) -> tuple[Floats, Floats]:
+    """`fold_patterns` for a method that needs no covariance between voxels."""
+    noise = method.noise != "none"
+    return fold_patterns(response, runs=method.runs, standardize=method.standardize, noise=noise)
+
+
+def fold_products(train: Floats, test: Floats, columns: Sequence[Columns]) -> list[Products]:
     """What one block of voxels adds to each fold's inner products."""
-    train, test = fold_patterns(
-        response, runs=method.runs, standardize=method.standardize, noise=method.noise != "none"
-    )
-    return [
-        products(_take(a, kept), _take(b, kept))
-        for a, b, kept in zip(train, test, columns, strict=True)
-    ]
+    result = []
+    for fold, kept in enumerate(columns):
+        left = _take(train[fold], kept)
+        result.append(products(left, left if test is train else _take(test[fold], kept)))
+    return result
 
 
 def add_up(blocks: Iterable[Sequence[Products]]) -> list[Products]:
-    """Each fold's inner products over several blocks of voxels."""
+    """Each fold's inner products over several blocks of voxels. An empty block adds nothing."""
     total: list[Products] = []
-    for block in blocks:
+    for block in filter(None, blocks):
         total = [a.plus(b) for a, b in zip(total, block, strict=True)] if total else list(block)
     return total
 

@@ -79,19 +79,22 @@ def rdms_output(
     *,
     stimuli: Sequence[str],
     regions: Sequence[str] | None = None,
-    coords: Mapping[str, Any] | None = None,
+    categories: Mapping[str, str] | None = None,
     attrs: Mapping[str, Any] | None = None,
     metrics: Mapping[str, Any] | None = None,
     methods: str = "",
 ) -> Output:
-    """Symmetric `distance` (region, stimulus, other), or without `regions` (stimulus, other)."""
+    """Symmetric `distance` (region, stimulus, other), or without `regions` (stimulus, other).
+
+    `categories`, by stimulus, order and colour the figures.
+    """
     values = np.asarray(distance, dtype=np.float64)
     leading = {} if regions is None else {"region": list(regions)}
     missing = np.count_nonzero(np.triu(np.isnan(values), 1))
     return Output(
         arrays={"distance": ((*leading, "stimulus", "other"), values)},
-        coords={**leading, "stimulus": list(stimuli), "other": list(stimuli), **(coords or {})},
-        attrs=attrs or {},
+        coords={**leading, "stimulus": list(stimuli), "other": list(stimuli)},
+        attrs={**(attrs or {}), **({"categories": dict(categories)} if categories else {})},
         metrics={"stimuli": len(stimuli), "missing_pairs": int(missing), **(metrics or {})},
         methods=methods,
     )

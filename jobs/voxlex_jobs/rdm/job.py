@@ -1,0 +1,217 @@
+"""The `rdm` job, and how it splits a subject into tasks."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from voxlex.job import Cost, Job, Output, Unit
+from voxlex.parameters import File
+from voxlex.problems import InputError, note
+from voxlex.tasks import Tasks
+from voxlex_jobs.patterns.arrays import Columns, Floats
+from voxlex_jobs.patterns.load import BLOCK_BYTES, Patterns
+from voxlex_jobs.rdm import crossnobis, distances
+from voxlex_jobs.rdm.folds import combine
+from voxlex_jobs.rdm.kind import rdm_facts, rdms_output
+from voxlex_jobs.rdm.metrics import Products
+from voxlex_jobs.rdm.options import Method, RdmOptions
+from voxlex_jobs.selection.access import PatternsInput, Subject, open_subject, subject_facts
+from voxlex_jobs.selection.rule import Chosen, union
+
+#: The most entries in a subject's matrices over all regions and folds: 4 GB of them.
+MAX_ENTRIES = 500_000_000
+#: The side of the largest system that crossnobis solves: the fewer of voxels and observations.
+MAX_SYSTEM = 10_000
+#: A subject's voxels are shared among at most this many tasks.
+MAX_TASKS = 16
+
+
+class Rdm(RdmOptions, Job):
+    """The distance between the patterns of every two stimuli, for each subject and region.
+
+    By default each run is compared with the mean of the others. Given a selection, its voxels are
+    chosen again on those other runs, so that the held-out run has no say in them.
+    """
+
+    version = 1
+    gives = "rdms"
+    citations = (
+        "Walther, A., et al. (2016). Reliability of dissimilarity measures for multi-voxel "
+        "pattern analysis. NeuroImage, 137, 188–200.",
+    )
+
+    patterns: PatternsInput
+    """The responses, or a selection of their voxels."""
+
+    categories: File | None = None
+    """A table with the columns `stimulus` and `category`, to order and colour the figures."""
+
+    def plan(self) -> Iterator[Unit]:
+        for own in self.patterns.by("subject"):
+            yield self.unit({"subject": own.labels["subject"]}, patterns=own)
+
+    def check(self, unit: Unit) -> dict[str, Any]:
+        facts = subject_facts(self.patterns)
+        runs, stimuli = len(facts.runs), len(facts.stimuli)
+        method = self.settled(runs, least_runs=facts.least_runs, whose=facts.whose)
+        if stimuli < 2:
+            raise InputError(
+                f"{facts.whose} has fewer than two stimuli, so there is no pair to compare. "
+                "Check which column names the stimuli.",
+                topic="too few stimuli",
+            )
+        folds = len(distances.holdout(method, runs))
+        if len(facts.regions) * folds * stimuli**2 > MAX_ENTRIES:
+            raise InputError(
+                f"{facts.whose} needs {len(facts.regions) * folds:,} matrices of {stimuli:,} "
+                f"stimuli (regions × folds), which is past the limit of {MAX_ENTRIES:,} entries. "
+                "Use fewer stimuli, or fewer regions in each step.",
+                topic="too large",
+            )
+        system = min((runs - 1) * stimuli, max(facts.regions.values()))
+        if method.noise == "shrinkage" and system > MAX_SYSTEM:
+            raise InputError(
+                f"{facts.whose} has over {MAX_SYSTEM:,} voxels and as many responses in a fold, "
+                'too many for a noise covariance. Select voxels first, or set noise = "diagonal".',
+                topic="too large",
+            )
+        known = rdm_facts(stimuli=facts.stimuli, regions=list(facts.regions))
+        return {**known, "categories": self._categories(facts.stimuli)}
+
+    def cost(self, unit: Unit) -> Cost:
+        facts = subject_facts(self.patterns)
+        runs, stimuli = len(facts.runs), len(facts.stimuli)
+        size, kept = 4 * runs * stimuli * facts.voxels, sum(facts.regions.values())
+        matrices = 8 * len(facts.regions) * stimuli**2
+        seconds = size / 5e8 + runs * stimuli * kept * (stimuli / 2e10 + 2e-8)
+        if self.metric == "crossnobis" and self.noise == "shrinkage":
+            seconds += runs**2 * stimuli * kept * min(runs * stimuli, kept) / 4e10
+        return Cost(0.05 + seconds, 10 * min(size, BLOCK_BYTES) + 3 * runs * matrices, matrices)
+
+    def graph(self, unit: Unit, tasks: Tasks) -> Output:
+        subject = open_subject(self.patterns)
+        patterns = subject.patterns
+        method = self.settled(len(patterns.runs), least_runs=subject.rule.least_runs)
+        chosen = subject.add_choose(tasks, distances.holdout(method, len(patterns.runs)))
+        add = _add_shrinkage if method.noise == "shrinkage" else _add_products
+        matrices = add(tasks, subject, chosen, method)
+        return tasks.add(_output, subject, method, matrices, unit.facts["categories"])
+
+    def _categories(self, stimuli: Sequence[str]) -> dict[str, str]:
+        if self.categories is None:
+            return {}
+        from voxlex_jobs.patterns.categories import read_categories
+
+        return read_categories(self.categories, stimuli)
+
+
+def _add_products(tasks: Tasks, subject: Subject, chosen: Chosen, method: Method) -> list[Floats]:
+    """Each task sums inner products over its share of the voxels, and the last adds them up."""
+    patterns = subject.patterns
+    blocks = patterns.blocks()
+    folds = len(distances.holdout(method, len(patterns.runs)))
+    each = 8 * len(subject.regions) * folds * len(patterns.stimuli) ** 2
+    count = max(1, min(len(blocks), MAX_TASKS, 4 * BLOCK_BYTES // each))
+    shares = []
+    for group in np.array_split(np.arange(len(blocks)), count):
+        columns = np.concatenate([blocks[n] for n in group])
+        shares.append(tasks.add(_products, patterns.take(columns), int(columns[0]), chosen, method))
+    return tasks.add(_finish, shares, method)
+
+
+def _products(share: Patterns, first: int, chosen: Chosen, method: Method) -> list[list[Products]]:
+    """Each region's and fold's products over a range of columns that starts at `first`."""
+    needed = union(*(columns for folds in chosen.values() for columns in folds)) - first
+    needed = needed[(needed >= 0) & (needed < share.n_voxels)]
+    totals: list[list[Products]] = [[] for _ in chosen]
+    for block in share.blocks(needed):
+        sides = distances.sides(share.read(block), method)
+        for total, folds in zip(totals, chosen.values(), strict=True):
+            part = distances.fold_products(*sides, [_within(c, block + first) for c in folds])
+            total[:] = distances.add_up([total, part])
+    return totals
+
+
+def _finish(shares: Sequence[list[list[Products]]], method: Method) -> list[Floats]:
+    return [distances.finish(region, method) for region in zip(*shares, strict=True)]
+
+
+def _add_shrinkage(tasks: Tasks, subject: Subject, chosen: Chosen, method: Method) -> list[Floats]:
+    """A task for each region, or for each of its folds where it is too large to hold whole."""
+    patterns, matrices = subject.patterns, []
+    for region, columns in subject.selected().items():
+        # The folds' selections differ, and together hold a few times as many voxels as one.
+        if 4 * patterns.present.size * len(columns) <= BLOCK_BYTES // 4:
+            matrices.append(tasks.add(_small_region, patterns, chosen, region, method))
+        else:
+            runs = range(len(patterns.runs))
+            folds = [tasks.add(_large_fold, patterns, chosen, region, r, method) for r in runs]
+            matrices.append(tasks.add(_combine, folds))
+    return matrices
+
+
+def _small_region(patterns: Patterns, chosen: Chosen, region: str, method: Method) -> Floats:
+    needed = union(*chosen[region])
+    folds = [_within(columns, needed) for columns in chosen[region]]
+    return distances.selected_rdm(patterns.read(needed), folds, method)
+
+
+def _large_fold(
+    patterns: Patterns, chosen: Chosen, region: str, run: int, method: Method
+) -> Floats:
+    def split(columns: Columns) -> crossnobis.Fold:
+        return crossnobis.split(distances.standardized(patterns.read(columns), method), run)
+
+    columns = chosen[region][run]
+    if len(columns) <= patterns.present.size:
+        return crossnobis.fold_distances(split(columns))
+    return crossnobis.streamed_distances(map(split, patterns.blocks(columns)))
+
+
+def _combine(folds: Sequence[Floats]) -> Floats:
+    return combine(np.stack(folds))
+
+
+def _within(columns: Columns, block: Columns) -> Columns:
+    """The positions in `block` of the columns in its range. Both rise, and it holds all those."""
+    if not len(block):
+        return block
+    low, high = np.searchsorted(columns, [block[0], block[-1] + 1])
+    return np.searchsorted(block, columns[low:high])
+
+
+def _output(
+    subject: Subject, method: Method, matrices: Sequence[Floats], categories: dict[str, str]
+) -> Output:
+    patterns = subject.patterns
+    if subject.selection is None:
+        patterns.note_losses()
+    distance = np.stack(matrices)
+    missing = np.triu(np.isnan(distance), 1).sum(axis=(1, 2))
+    pairs = len(patterns.stimuli) * (len(patterns.stimuli) - 1) // 2
+    causes = (
+        "too few voxels, or stimuli that were not measured in the runs that the metric compares"
+    )
+    if (missing == pairs).all():
+        raise InputError(
+            f"{patterns.whose} has no distance that can be estimated. The cause is {causes}. "
+            "Keep more voxels, and check that stimuli are spelled alike in every run.",
+            topic="no distances",
+        )
+    for region, count in zip(subject.regions, missing, strict=True):
+        if count:
+            note(
+                "missing distances",
+                f"{count:,} of {pairs:,} pairs in {region!r} are NaN: {causes}.",
+            )
+    again = method.runs == "cross" and subject.selection is not None
+    return rdms_output(
+        distance,
+        stimuli=patterns.stimuli,
+        regions=subject.regions,
+        categories=categories,
+        attrs=method._asdict(),
+        metrics={"runs": len(patterns.runs)},
+        methods=method.describe() + " Voxels were selected again without the held-out run." * again,
+    )
