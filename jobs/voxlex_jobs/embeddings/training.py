@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from voxlex.problems import InputError
+from voxlex_jobs.corpus.reading import rechunk
 from voxlex_jobs.embeddings import penalty as hinge
 from voxlex_jobs.embeddings import sampling
 from voxlex_jobs.embeddings.penalty import Matrix, Penalty
@@ -93,26 +94,13 @@ def _schedule(
 ) -> Iterator[tuple[int, Tokens, float, float]]:
     """Each block with its number, and the share of all training done before and after it."""
     total, done = int(counts.sum()) * epochs, 0
-    blocks = (block for _ in range(epochs) for block in _blocks(chunks()))
+    blocks = (block for _ in range(epochs) for block in rechunk(chunks(), BLOCK))
     for number, block in enumerate(blocks):
         # The kernel does not check its indices.
         if block.max() >= len(counts):
             raise InputError(f"The text has word number {block.max()}, which has no count.")
         start, done = done, done + int(np.count_nonzero(block >= 0))
         yield number, block, start / total, done / total
-
-
-def _blocks(chunks: Iterable[Tokens]) -> Iterator[Tokens]:
-    """The same blocks, however the text was cut into chunks."""
-    rest = np.empty(0, np.int32)
-    for chunk in chunks:
-        for start in range(0, len(chunk), BLOCK):
-            rest = np.concatenate([rest, chunk[start : start + BLOCK]], dtype=np.int32)
-            if len(rest) >= BLOCK:
-                yield rest[:BLOCK]
-                rest = rest[BLOCK:]
-    if len(rest):
-        yield rest
 
 
 def aligned_zeros(rows: int, columns: int) -> Matrix:
