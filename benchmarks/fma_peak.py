@@ -7,7 +7,7 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from voxlex_jobs.embeddings.simd import Emitter
+from voxlex_jobs.vectors import Vectors
 
 CHAINS = 12  # independent sums: enough to hide the latency of every FMA unit
 
@@ -15,7 +15,7 @@ CHAINS = 12  # independent sums: enough to hide the latency of every FMA unit
 @intrinsic
 def spin(_, memory, rounds):
     def generate(*call):
-        v = Emitter(*call)
+        v = Vectors(*call)
         memory, rounds = v.arguments
         factor = v.load(memory.data, 0)
         sums = [cgutils.alloca_once_value(v.builder, v.load(memory.data, n)) for n in range(CHAINS)]

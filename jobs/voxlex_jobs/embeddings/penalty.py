@@ -115,7 +115,10 @@ def descend(
             if abs(slope) > 0 and (a == word) != (b == word):
                 other = a + b - word
                 cosine, xx, yy = _cosine(vectors, word, other)
-                towards, back = np.float32(slope / np.sqrt(xx * yy)), np.float32(slope * cosine / xx)
+                towards, back = (
+                    np.float32(slope / np.sqrt(xx * yy)),
+                    np.float32(slope * cosine / xx),
+                )
                 y = vectors[other]
                 for d in range(len(x)):
                     gradient[d] += towards * y[d] - back * x[d]

@@ -157,10 +157,23 @@ def train_block(
                 for tile, start in enumerate(range(first, last, TILE)):
                     count = min(TILE, last - start)
                     errors(
-                        inputs, a, b, outputs, targets, labels, start, count, rate, rate_b, steps, tile
+                        inputs,
+                        a,
+                        b,
+                        outputs,
+                        targets,
+                        labels,
+                        start,
+                        count,
+                        rate,
+                        rate_b,
+                        steps,
+                        tile,
                     )
                 for tile, start in enumerate(range(first, last, TILE)):
-                    update(inputs, a, b, outputs, targets, start, min(TILE, last - start), steps, tile)
+                    update(
+                        inputs, a, b, outputs, targets, start, min(TILE, last - start), steps, tile
+                    )
             while fetched < work.starts[min(n + 2, len(centres))]:
                 prefetch(outputs, targets[fetched])
                 fetched += 1
