@@ -1,0 +1,1 @@
+"""Permutation tests over subjects' maps."""

@@ -1,0 +1,90 @@
+"""The linear model of a group test, and its t statistic."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from voxlex.problems import InputError
+
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Design:
+    """y = x·β + Z·γ + noise over subjects, where β is tested. Make one with `design`."""
+
+    #: (subject, 1 + covariates), orthonormal: x with Z removed, then the span of the covariates.
+    basis: Floats
+    #: The length of x once Z is removed.
+    length: float
+    #: Whether x is the constant. Its null comes from sign flips, and any other from reordering.
+    one_sample: bool
+
+    @property
+    def dof(self) -> int:
+        """Residual degrees of freedom."""
+        subjects, columns = self.basis.shape
+        return int(subjects - columns - (not self.one_sample))
+
+    def adjusted(self, maps: Floats) -> Floats:
+        """`maps` (subject, voxel) less what Z explains."""
+        covariates = self.basis[:, 1:]
+        if not self.one_sample:
+            maps = maps - maps.mean(axis=0)
+        return maps - covariates @ (covariates.T @ maps) if covariates.size else maps
+
+    def fit(self, maps: ArrayLike) -> tuple[Floats, Floats]:
+        """β and t = β / se(β) for `maps` (subject, voxel), by ordinary least squares.
+
+        Both are NaN where a subject's value is not finite, or where the model leaves no residual.
+        """
+        values = np.asarray(maps, dtype=np.float64)
+        values = np.where(np.isfinite(values).all(axis=0), values, 0)
+        adjusted = self.adjusted(values)
+        along = self.basis[:, 0] @ adjusted
+        residual = adjusted - np.outer(self.basis[:, 0], along)
+        squares = np.einsum("sv,sv->v", residual, residual)
+        along[squares <= 1e-20 * np.einsum("sv,sv->v", values, values)] = np.nan
+        return along / self.length, along / np.sqrt(squares / self.dof)
+
+
+def design(
+    subjects: int, *, tested: ArrayLike | None = None, covariates: ArrayLike | None = None
+) -> Design:
+    """The model for a number of subjects.
+
+    With no `tested`, β is the mean at the covariates' means. With `tested` (subject,), β is its
+    slope beside a constant: the difference between two groups if it holds 1 and 0. `covariates`
+    is (subject,) or (subject, covariate); constant and redundant ones cost no degree of freedom.
+    """
+    nuisance = np.zeros((subjects, 0)) if covariates is None else np.array(covariates, np.float64)
+    x = np.ones(subjects) if tested is None else np.array(tested, np.float64)
+    if x.shape != (subjects,) or len(nuisance) != subjects:
+        raise ValueError(f"tested and covariates need one row for each of the {subjects} subjects")
+    if not (np.isfinite(x).all() and np.isfinite(nuisance).all()):
+        raise ValueError("tested and covariates must be finite")
+    nuisance = nuisance[:, None] if nuisance.ndim == 1 else nuisance
+    nuisance = nuisance[:, np.ptp(nuisance, axis=0) > 0]
+    nuisance -= nuisance.mean(axis=0)
+    vectors, strengths, _ = np.linalg.svd(nuisance / np.linalg.norm(nuisance, axis=0), False)
+    span = vectors[:, strengths > 1e-8]
+
+    needed = span.shape[1] + 2 + (tested is not None)
+    if subjects < needed:
+        raise InputError(
+            f"This test needs at least {needed} subjects and has {subjects}. "
+            f"Add subjects{', or drop covariates' if span.size else ''}.",
+            topic="too few subjects",
+        )
+    if tested is not None:
+        x -= x.mean()
+    own = x - span @ (span.T @ x)
+    length = float(np.linalg.norm(own))
+    if length <= 1e-8 * np.linalg.norm(x):
+        raise InputError(
+            "What is tested does not vary between subjects once the covariates are removed. "
+            "Drop the covariate that repeats it, or test something that varies.",
+            topic="group design",
+        )
+    return Design(np.column_stack([own / length, span]), length, tested is None)

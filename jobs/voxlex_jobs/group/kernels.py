@@ -1,0 +1,116 @@
+"""Kernels of the group test: permuted statistics, and threshold-free cluster enhancement."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from voxlex_jobs.kernel import kernel
+from voxlex_jobs.maps.tiles import TILE_BYTES, TILE_ROWS, multiply_tile
+
+Singles = NDArray[np.float32]
+Integers = NDArray[np.int32]
+
+#: Voxels in a strip, whose data stay in the first-level cache while every permutation visits it.
+STRIP = 128
+_LANES = TILE_BYTES // 4
+
+
+@kernel(fastmath=True)
+def tally(
+    weights: Singles,
+    strips: Singles,
+    subjects: Integers,
+    two_sided: bool,
+    observed: Singles,
+    reached: Integers,
+    maxima: Singles,
+    kept: Singles,
+    products: Singles,
+) -> None:
+    """Partial correlations r = a / √(1 − Σb²) of permuted designs with unit-length data.
+
+    `weights` (column, subject, permutation) are the permuted bases, whose first column gives a
+    and the others b. `strips` is (strip, subject, STRIP), and `subjects` counts from 0. Adds to
+    `reached` (voxel,) how often r, or |r| if `two_sided`, is at least `observed`, and raises
+    `maxima` (permutation,) to its greatest value. The r themselves go to `kept` (permutation,
+    voxel) unless that is empty. `products` (column × TILE_ROWS, STRIP) is scratch space.
+    """
+    columns, count = len(weights), len(maxima)
+    for strip in range(len(strips)):
+        data, start = strips[strip], strip * STRIP
+        bar, counts = observed[start : start + STRIP], reached[start : start + STRIP]
+        for first in range(0, count, TILE_ROWS):
+            for column in range(columns):
+                basis = weights[column]
+                for j in range(0, STRIP, _LANES):
+                    multiply_tile(basis, first, data, j, subjects, products, column * TILE_ROWS)
+            for row in range(min(TILE_ROWS, count - first)):
+                if columns > 1:
+                    spare = TILE_ROWS + row
+                    for v in range(STRIP):
+                        products[spare, v] = np.float32(1) - products[spare, v] ** 2
+                    for other in range(spare + TILE_ROWS, columns * TILE_ROWS, TILE_ROWS):
+                        for v in range(STRIP):
+                            products[spare, v] -= products[other, v] ** 2
+                    for v in range(STRIP):
+                        products[row, v] /= np.sqrt(max(products[spare, v], np.float32(1e-6)))
+                top = maxima[first + row]
+                for v in range(len(bar)):
+                    r = abs(products[row, v]) if two_sided else products[row, v]
+                    counts[v] += r >= bar[v]
+                    top = r if r > top else top
+                maxima[first + row] = top
+                if len(kept):
+                    out = kept[first + row, start : start + STRIP]
+                    for v in range(len(out)):
+                        out[v] = products[row, v]
+
+
+@kernel()
+def enhance(
+    heights: NDArray[np.float64],
+    order: NDArray[np.intp],
+    neighbours: Integers,
+    work: Integers,
+    out: NDArray[np.float64],
+) -> None:
+    """Write ∫ √extent(h) · h² dh, from 0 to each height, to `out` at the voxels in `order`.
+
+    `order` lists the voxels of one sign from the greatest magnitude down. `neighbours` (voxel, 6)
+    holds −1 for none, and `work` is (4, voxel + 1).
+
+    As the threshold falls, each voxel joins its neighbours' clusters into one and becomes the
+    parent of the voxels that last joined them. A cluster keeps its extent from a voxel's height
+    down to its parent's, so the integral is a sum of closed forms along the path to the root.
+    """
+    # `link` is a union-find forest over places in `order`, with minus the extent at its roots.
+    place, link, parent, newest = work[0], work[1], work[2], work[3]
+    count = len(order)
+    for v in range(len(place)):
+        place[v] = count
+    for n in range(count):
+        place[order[n]] = n
+    for n in range(count):
+        root, link[n], parent[n] = n, -1, -1
+        for side in range(6):
+            other = place[neighbours[order[n], side]]
+            if other >= n:
+                continue
+            start = other
+            while link[other] >= 0:
+                other = link[other]
+            if other != start:
+                link[start] = other
+            if other != root:
+                parent[newest[other]] = n
+                if link[other] < link[root]:
+                    root, other = other, root
+                link[root] += link[other]
+                link[other] = root
+        newest[root] = n
+        out[order[n]] = -link[root]
+    for n in range(count - 1, -1, -1):
+        v = order[n]
+        span, below = heights[v] ** 3, 0.0
+        if parent[n] >= 0:
+            span, below = span - heights[order[parent[n]]] ** 3, out[order[parent[n]]]
+        out[v] = below + np.sqrt(out[v]) * span / 3
