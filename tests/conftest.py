@@ -1,3 +1,4 @@
+import json
 import os
 from pathlib import Path
 
@@ -20,3 +21,68 @@ def shared():
     folder = Path(__file__).resolve().parents[2] / "shared"
     need(folder.is_dir(), "the real data in ../shared")
     return folder
+
+
+@pytest.fixture(scope="session")
+def client():
+    """One in-process cluster for all tests."""
+    from voxlex.clusters.local import local_client
+
+    with local_client(threads=2) as client:
+        yield client
+
+
+@pytest.fixture
+def run(tmp_path, client):
+    """Runs a study file, or a dict of steps, and gives the workspace.
+
+    Calls in one test share that workspace. Its `last` is the latest run's summary.
+    """
+    from voxlex import Workspace
+
+    workspace = Workspace(tmp_path / "workspace")
+
+    def run(study, *overrides):
+        study = {"steps": study} if isinstance(study, dict) else study
+        workspace.last = workspace.run(study, client=client, overrides=overrides, progress=False)
+        return workspace
+
+    return run
+
+
+@pytest.fixture
+def toy(tmp_path):
+    """Steps of the jobs in plugin/toys.py, over three subjects' files in `tmp_path / "data"`."""
+    folder = tmp_path / "data"
+    folder.mkdir()
+    for subject in (1, 2, 3):
+        lines = (f"{voxel} {voxel * subject}\n" for voxel in range(subject, subject + 5))
+        (folder / f"0{subject}.txt").write_text("".join(lines))
+    return {
+        "read": {"job": "toy.read", "files": f"{folder}/*.txt"},
+        "scaled": {"job": "toy.scale", "numbers": "@read"},
+        "mean": {"job": "toy.mean", "numbers": "@scaled"},
+    }
+
+
+@pytest.fixture
+def cli(tmp_path, capsys, monkeypatch):
+    """Runs a command in this process, on `run`'s workspace, and gives what it printed.
+
+    With `--json` that is parsed. `status` is the exit status to expect; with one other than 0,
+    standard error is given as well.
+    """
+    from voxlex.cli.main import invoke
+
+    monkeypatch.setenv("VOXLEX_WORKSPACE", str(tmp_path / "workspace"))
+
+    def cli(*words, status=0):
+        capsys.readouterr()
+        found = invoke([str(word) for word in words])
+        out, err = capsys.readouterr()
+        assert found == status, out + err
+        if "--json" in words and out:
+            return json.loads(out)
+        return out + err if status else out
+
+    return cli

@@ -9,6 +9,12 @@ from voxlex_catalog.storage import Storage, manifest_path
 #: The version of the workspace's layout, manifests and run records.
 FORMAT = 1
 
+#: The index's own tables, which a job's table cannot be named after.
+RESERVED_NAMES = frozenset(
+    {"runs", "steps", "exclusions", "run_units", "units", "inputs", "files", "parameters"}
+    | {"metrics", "warnings", "table_columns", "table_rows", "alembic_version"}
+)
+
 Label = str | int | float
 ColumnType = Literal["text", "integer", "real", "boolean"]
 

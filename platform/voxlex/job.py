@@ -22,7 +22,7 @@ where the run is driven, once the unit's inputs exist. `compute` and tasks run o
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -91,6 +91,7 @@ class Unit:
         *,
         chunks: Sequence[int] | None = None,
         attrs: Mapping[str, Any] | None = None,
+        compress: bool = True,
     ) -> "Array":
         """An array that tasks fill chunk by chunk, `array[:, block] = values`.
 
@@ -102,7 +103,8 @@ class Unit:
         from voxlex.store import Array
 
         assert self.draft is not None, "a unit can store arrays only while it is computed"
-        return Array.new(self.draft, name, dims, shape, np.dtype(dtype), chunks, attrs)
+        array = Array.new(self.draft, name, dims, shape, np.dtype(dtype), chunks, attrs)
+        return replace(array, compress=compress)
 
 
 class Job(BaseModel):
@@ -128,7 +130,8 @@ class Job(BaseModel):
         """Split the step into units; by default it is one.
 
         This runs on every run, so it lists folders and opens next to nothing. A problem that is
-        yielded, rather than raised, lets the other units still be checked.
+        yielded, rather than raised, lets the other units still be checked. For the same reason,
+        leave a subject's `facts` to `check`: asking for those of a broken unit ends the plan.
         """
         yield self.unit()
 
@@ -157,6 +160,9 @@ class Job(BaseModel):
         JSON, what later steps' checks need. Only units that have no result yet are checked.
         """
         return {}
+
+    def check_together(self, facts: Iterable[Facts]) -> None:
+        """Refuse what shows only across the whole step's facts, such as a name that no run has."""
 
     def cost(self, unit: Unit) -> Cost:
         """For `voxlex check`, from `unit.facts` and the inputs' facts."""

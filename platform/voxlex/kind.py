@@ -22,6 +22,8 @@ class Kind:
 
     #: Whether the main table is a finding, which the run's summary and the report put first.
     headline = False
+    #: The main table's few columns that the run's summary prints. By default, all.
+    brief: tuple[str, ...] = ()
 
     def open(self, results: Results) -> "xr.Dataset":
         return results.dataset()

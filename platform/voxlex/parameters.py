@@ -34,7 +34,11 @@ class Takes:
         return core_schema.with_info_plain_validator_function(self._resolve)
 
     def __get_pydantic_json_schema__(self, *_: Any) -> dict[str, Any]:
-        return {"type": "string", "pattern": "^@", "format": " or ".join(f"@{k}" for k in self.kinds)}
+        return {
+            "type": "string",
+            "pattern": "^@",
+            "format": " or ".join(f"@{k}" for k in self.kinds),
+        }
 
     def _resolve(self, value: Any, info: ValidationInfo) -> Results:
         wanted = " or ".join(self.kinds)

@@ -4,7 +4,9 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from difflib import get_close_matches
+from typing import Literal
 
 
 class InputError(ValueError):
@@ -28,6 +30,48 @@ class UnreadableError(InputError):
 
 class InputWarning(UserWarning):
     """A note raised outside a workspace, where there is no manifest to record it."""
+
+
+Effect = Literal["stops", "fails", "repaired"]
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One finding of a check. It stops the run, fails one unit, or was repaired."""
+
+    effect: Effect
+    step: str
+    subject: str
+    topic: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"Step {self.step}{self.subject and f', subject {self.subject}'}: {self.message}"
+
+
+def summarise(problems: Iterable[Problem], examples: int = 3) -> str:
+    """Problems grouped by kind, with counts and examples. A few are simply listed."""
+    groups: dict[str, list[Problem]] = {}
+    for problem in problems:
+        groups.setdefault(problem.topic, []).append(problem)
+    lines = []
+    for topic, group in groups.items():
+        if len(group) <= examples or topic == "study file":
+            lines += map(str, group)
+            continue
+        subjects = list(dict.fromkeys(problem.subject for problem in group if problem.subject))
+        whose = f", in subject{'s' * (len(subjects) > 1)} {some(subjects)}" if subjects else ""
+        lines.append(f"{topic}: {len(group):,} times{whose}. For example:")
+        lines += [f"  {problem}" for problem in group[:examples]]
+    return "\n".join(lines)
+
+
+class StudyError(InputError):
+    """All that keeps a study from starting."""
+
+    def __init__(self, problems: list[Problem]) -> None:
+        super().__init__(summarise(problems))
+        self.problems = problems
 
 
 _notes: ContextVar[list[tuple[str, str]]] = ContextVar("notes")

@@ -24,8 +24,20 @@ class Result:
     `job`, `parameters`, `details`, `files`, `facts` and `input` can be used then.
     """
 
-    def __init__(self, storage: Storage, key: str, kind: str, labels: Mapping[str, Label]) -> None:
+    def __init__(
+        self,
+        storage: Storage,
+        key: str,
+        kind: str,
+        labels: Mapping[str, Label],
+        sweep: Mapping[str, Label] | None = None,
+    ) -> None:
         self.storage, self._key, self.kind, self.labels = storage, key, kind, dict(labels)
+        #: The swept parameters' values in the run that it was found through. Jobs see none.
+        self.sweep = dict(sweep or {})
+
+    def label(self, name: str) -> Label | None:
+        return self.sweep.get(name, self.labels.get(name))
 
     @classmethod
     def load(cls, storage: Storage, key: str) -> "Result":
@@ -148,8 +160,12 @@ class Results:
         """Split into groups that agree on the named labels: `patterns.by("subject")`."""
         groups: dict[tuple[Label | None, ...], list[Result]] = {}
         for result in self:
-            groups.setdefault(tuple(map(result.labels.get, names)), []).append(result)
+            groups.setdefault(tuple(map(result.label, names)), []).append(result)
         return [Results(group, self.step) for group in groups.values()]
+
+    def variants(self) -> list["Results"]:
+        """Split by the settings of a sweep."""
+        return self.by(*self[0].sweep)
 
     def each(self) -> list["Results"]:
         """Split into single results."""
@@ -157,20 +173,22 @@ class Results:
 
     def values(self, name: str) -> list[Label]:
         """The distinct values of one label."""
-        return list(dict.fromkeys(r.labels[name] for r in self if name in r.labels))
+        return [v for v in dict.fromkeys(result.label(name) for result in self) if v is not None]
 
     def where(self, **labels: Label | Sequence[Label]) -> "Results":
         """Those with the given labels. A value may be a list."""
         kept = self
         for name, wanted in labels.items():
-            texts = {_spelling(v) for v in (wanted if isinstance(wanted, list | tuple) else [wanted])}
+            texts = {
+                _spelling(v) for v in (wanted if isinstance(wanted, list | tuple) else [wanted])
+            }
             if unknown := texts - {_spelling(value) for value in kept.values(name)}:
                 choices = kept.values(name)
                 raise InputError(
                     f"Step {self.step!r} has no result with {name} {some(sorted(unknown))}. "
                     + (f"It has: {some(choices)}." if choices else f"It is not split by {name}.")
                 )
-            chosen = (r for r in kept if name in r.labels and _spelling(r.labels[name]) in texts)
+            chosen = (r for r in kept if (v := r.label(name)) is not None and _spelling(v) in texts)
             kept = Results(chosen, self.step)
         return kept
 
@@ -182,17 +200,36 @@ class Results:
             )
         return self[0]
 
-    def dataset(self) -> "xr.Dataset":
+    def dataset(self, drop: Sequence[str] = ()) -> "xr.Dataset":
         """A lazy dataset in which labels are leading dimensions. See `voxlex.stack`."""
         from voxlex.stack import stack_arrays
 
-        return stack_arrays(self)
+        return stack_arrays(self, drop)
+
+    def rows(self) -> dict[str, list[dict[str, Any]]]:
+        """The rows of each table that the job stored, led by their units' labels."""
+        rows: dict[str, list[dict[str, Any]]] = {}
+        for result in self:
+            for name, table in result.manifest["tables"].items():
+                labels = {k: v for k, v in (result.sweep | result.labels).items() if k not in table}
+                cells = zip(*(column["values"] for column in table.values()), strict=True)
+                rows.setdefault(name, []).extend(
+                    labels | dict(zip(table, row, strict=True)) for row in cells
+                )
+        return rows
 
     def tables(self) -> dict[str, "pd.DataFrame"]:
-        """The tables that the job stored, each with the units' labels as its first columns."""
-        from voxlex.frames import stack_tables
+        """`rows` as data frames."""
+        import pandas as pd
 
-        return stack_tables(self)
+        frames = {}
+        for name, rows in self.rows().items():
+            stored = next(t[name] for result in self if name in (t := result.manifest["tables"]))
+            frame = pd.DataFrame(rows) if rows else pd.DataFrame(columns=list(stored))
+            # JSON has no NaN, so a column of nothing else comes back without a type.
+            empty = [title for title in frame if frame[title].isna().all()]
+            frames[name] = frame.astype(dict.fromkeys(empty, float))
+        return frames
 
 
 def describe(labels: Mapping[str, Label]) -> str:

@@ -65,6 +65,7 @@ class Array:
     dtype: np.dtype[Any]
     chunks: tuple[int, ...]
     attrs: Mapping[str, Any]
+    compress: bool = True
 
     @classmethod
     def new(
@@ -127,7 +128,8 @@ class Array:
     def seal(self, attrs: Mapping[str, Any]) -> ArrayInfo:
         """Write the array's Zarr metadata, and give its entry in the manifest."""
         encoding = {"name": "bytes", "configuration": {"endian": "little"}}
-        blosc = {"cname": "lz4", "clevel": 1, "shuffle": "bitshuffle", "blocksize": 0}
+        blosc = {"cname": "lz4", "clevel": int(self.compress), "shuffle": "bitshuffle"}
+        sizes = {"typesize": self.dtype.itemsize, "blocksize": 0}
         fill = {"O": "", "f": "NaN", "b": False}.get(self.dtype.kind, 0)
         self.store.describe(
             f"{self.name}/",
@@ -139,7 +141,7 @@ class Array:
             fill_value=fill,
             codecs=[
                 {"name": "vlen-utf8", "configuration": {}} if self._text else encoding,
-                {"name": "blosc", "configuration": {**blosc, "typesize": self.dtype.itemsize}},
+                {"name": "blosc", "configuration": blosc | sizes},
             ],
             attributes=attrs,
             dimension_names=self.dims,
@@ -160,7 +162,7 @@ class Array:
     def _blosc(self) -> Any:
         from numcodecs import Blosc
 
-        return Blosc("lz4", clevel=1, shuffle=Blosc.BITSHUFFLE)
+        return Blosc("lz4", clevel=int(self.compress), shuffle=Blosc.BITSHUFFLE)
 
     def _encode(self, flat: NDArray[Any]) -> bytes:
         from numcodecs import VLenUTF8
@@ -196,7 +198,11 @@ def _overlaps(span: range, size: int) -> Iterator[tuple[int, slice, slice]]:
         for number in range(span.start // size, (span.stop - 1) // size + 1):
             first = number * size
             low, high = max(span.start, first), min(span.stop, first + size)
-            yield number, slice(low - first, high - first), slice(low - span.start, high - span.start)
+            yield (
+                number,
+                slice(low - first, high - first),
+                slice(low - span.start, high - span.start),
+            )
 
 
 def default_chunks(dims: Sequence[str], shape: Sequence[int], itemsize: int) -> list[int]:

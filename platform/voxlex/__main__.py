@@ -1,0 +1,3 @@
+from voxlex.cli.main import main
+
+main()

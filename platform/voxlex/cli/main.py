@@ -1,0 +1,95 @@
+"""The `voxlex` program. A command's module is imported only when that command is run."""
+
+import gc
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+from cyclopts import App, CycloptsError, Group, Parameter
+
+from voxlex.problems import InputError
+from voxlex.registry import installed
+from voxlex_catalog.errors import WorkspaceError
+
+_COMMANDS = {
+    "Running": {
+        "studies": "check run jobs schema",
+        "cluster": "submit status cancel",
+    },
+    "Asking": {
+        "browse": "ls show query usage name",
+        "provenance": "lineage depends diff reproduce",
+    },
+    "Sharing": {"sharing": "export report"},
+    "Upkeep": {"upkeep": "verify gc"},
+}
+
+
+def build_app() -> App:
+    app = App(
+        name="voxlex",
+        help="From preprocessed fMRI to statistics about meaning in the brain.",
+        version=_version,
+        default_parameter=Parameter(negative=()),
+        help_format="markdown",
+        result_action="return_value",
+    )
+    starting = Group.create_ordered("Starting")
+    for name, entry in installed("commands").items():
+        app.command(entry.value, name=name, group=starting)
+    for title, modules in _COMMANDS.items():
+        group = Group.create_ordered(title)
+        for module, names in modules.items():
+            for name in names.split():
+                app.command(f"voxlex.cli.{module}:{name}", name=name, group=group)
+    app.register_install_completion_command()
+    return app
+
+
+def _version() -> str:
+    import voxlex
+
+    return str(voxlex.__version__)
+
+
+def invoke(words: Sequence[str]) -> int:
+    """Run one command, and give its exit status."""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _complain(f"Warning: {message}")
+            status = build_app()(words, exit_on_error=False)
+        sys.stdout.flush()
+    except CycloptsError:
+        return 2
+    except BrokenPipeError:
+        # `voxlex ls | head`: Python would complain again while flushing on its way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (InputError, WorkspaceError, OSError) as error:
+        _complain(f"Error: {error}")
+        return 1
+    except KeyboardInterrupt:
+        _complain("Interrupted. Finished results are kept, and running again goes on from them.")
+        return 130
+    return status if isinstance(status, int) else 0
+
+
+def _complain(text: str) -> None:
+    from voxlex.cli.output import printable
+
+    print(printable(text), file=sys.stderr)
+
+
+def main() -> None:
+    # Dask owns the cores, so BLAS need not start a thread on each of them.
+    for name in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"):
+        os.environ.setdefault(name, "1")
+    # Imports and plans make many objects and no garbage; by default they are searched constantly.
+    gc.set_threshold(100_000)
+    status = invoke(sys.argv[1:])
+    if status == 130:
+        # A kernel cannot be interrupted, and Python would wait for its thread.
+        os._exit(status)
+    gc.freeze()
+    sys.exit(status)

@@ -1,0 +1,55 @@
+"""A workspace or a step at a glance, from the index and a few manifests."""
+
+from voxlex.results import Result, Results
+from voxlex_catalog import lookup
+from voxlex_catalog.index import Index, Row
+from voxlex_catalog.lookup import StepRef
+
+#: A step's overview reads the manifests of this many units at most.
+SAMPLE = 50
+
+
+def workspace_overview(index: Index, run: str | None = None) -> list[Row]:
+    steps = lookup.list_steps(index, run and lookup.find_run(index, run)["run_id"])
+    return [
+        {name: step[name] for name in ("step", "job", "kind")}
+        | lookup.count_units(index, StepRef(step["run_id"], step["step"]))
+        | {name: step[name] for name in ("study", "run_id")}
+        for step in steps
+    ]
+
+
+def step_overview(index: Index, text: str) -> Row:
+    ref = lookup.find_step(index, text)
+    step = lookup.step_record(index, ref) | lookup.count_units(index, ref)
+    units = lookup.step_units(index, ref, "computed", "reused", limit=SAMPLE)
+    stored = index.storage.published([unit["key"] for unit in units])
+    results = Results(
+        Result(index.storage, unit["key"], step["kind"], unit["labels"], unit["sweep"])
+        for unit in units
+        if unit["key"] in stored
+    )
+    parameters, arrays = step["parameters"], {}
+    if results:
+        first = results[0].manifest
+        # As typed where they were typed, and otherwise the defaults that were used.
+        parameters |= {
+            name: value
+            for name, value in first["parameters"].items()
+            if name not in parameters.keys() | parameters.get("sweep", {}) and value is not None
+        }
+        arrays = {
+            name: {"dtype": a["dtype"], "sizes": dict(zip(a["dims"], a["shape"], strict=True))}
+            for name, a in first["arrays"].items()
+            if name not in first["coords"]
+        }
+    return step | {
+        "parameters": parameters,
+        "arrays": arrays,
+        "metrics": lookup.metric_ranges(index, ref),
+        "exclusions": lookup.exclusions(index, ref),
+        "warnings": lookup.warning_counts(index, ref, step["warnings"]),
+        "failures": lookup.step_units(index, ref, "failed", limit=SAMPLE),
+        "tables": results.rows(),
+        "tables_complete": len(results) == step["units"],
+    }

@@ -1,0 +1,45 @@
+"""A step's typed parameters, with pydantic's complaints put in a study's terms."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from voxlex.job import Job
+from voxlex.parameters import Scope
+from voxlex.problems import suggest
+from voxlex.study import study_error
+
+
+def build_job(job: type[Job], parameters: Mapping[str, Any], scope: Scope) -> Job:
+    """Raises a group of `InputError`, one for each parameter that is wrong."""
+    try:
+        return job.model_validate(parameters, context=scope)
+    except ValidationError as error:
+        # A union fails once for each of its members. Our own words say most, so they win.
+        details = sorted(error.errors(), key=lambda detail: detail["type"] == "value_error")
+    messages = {detail["loc"][:1]: _message(job, detail) for detail in details}
+    # A misspelt parameter is also a missing one, and once is enough.
+    for name in job.model_fields.keys() - parameters.keys():
+        if any(text.endswith(f"Did you mean {name!r}?") for text in messages.values()):
+            messages.pop((name,), None)
+    raise ExceptionGroup("parameters", [study_error(text) for text in messages.values()])
+
+
+def _message(job: type[Job], detail: ErrorDetails) -> str:
+    name, value = str(detail["loc"][0]) if detail["loc"] else "", detail["input"]
+    match detail["type"]:
+        case "extra_forbidden" if len(detail["loc"]) == 1:
+            return f"There is no parameter {name!r}. {suggest(name, job.model_fields)}"
+        case "missing":
+            return f"The parameter {name!r} is missing. {job.model_fields[name].description or ''}"
+        case "literal_error":
+            choices = re.findall(r"'([^']*)'", detail["ctx"]["expected"])
+            return f"`{name}` cannot be {value!r}. {suggest(str(value), choices)}"
+        case "value_error":
+            text = str(detail["ctx"]["error"])
+            return f"{f'`{name}`: ' if name else ''}{text}{'' if text[-1] in '.?' else '.'}"
+        case _:
+            return f"`{name}` {detail['msg'].removeprefix('Input ')}, but is {value!r}."

@@ -1,0 +1,209 @@
+"""One unit on its way to the store: its Dask graph, and the task that publishes it."""
+
+import json
+import pickle
+import platform
+import re
+import secrets
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from voxlex.fingerprints import FileState, unreadable
+from voxlex.job import Output, Unit
+from voxlex.plain import column, plain
+from voxlex.problems import UnreadableError, collect_notes
+from voxlex.registry import installed
+from voxlex.store import Array, Store, written
+from voxlex.tasks import Call, Done, Pending, Tasks, one_blas_thread, perform
+from voxlex_catalog.manifest import FORMAT, RESERVED_NAMES, Manifest, Recipe
+from voxlex_catalog.runs import now
+from voxlex_catalog.storage import Storage, manifest_path
+
+#: Versions of these are recorded, where the worker had loaded them.
+_LIBRARIES = "numpy scipy numba llvmlite nibabel gensim sklearn cv2 PIL numcodecs distributed"
+
+
+@dataclass
+class Work:
+    """All that is needed to compute a unit, with no reference to the rest of its plan."""
+
+    storage: Storage
+    unit: Unit
+    recipe: Recipe
+    #: The input files as they were when the key was made.
+    files: dict[Path, FileState]
+    notes: list[tuple[str, str]]
+    attempt: str = ""
+
+    def pack(self) -> bytes:
+        """Pickling cuts a unit's inputs loose from the plan, and takes little memory."""
+        return pickle.dumps(self)
+
+    def graph(self, prefix: str) -> tuple[dict[Any, Any], Any]:
+        """A fresh attempt's Dask graph, and the key of its last task."""
+        from dask.task_spec import Task, TaskRef
+
+        key = self.recipe["key"]
+        self.attempt = secrets.token_hex(4)
+        folder = f"{self.storage.draft(key, self.attempt)}/{self.attempt}.zarr"
+        self.unit.draft = Store(self.storage, folder)
+        tasks = Tasks()
+        with one_blas_thread(), collect_notes() as notes:
+            output = self.unit.job.graph(self.unit, tasks)
+        self.notes = [*self.notes, *notes]
+        # The last task publishes. Where it also makes the output, no array has to travel.
+        if not (isinstance(output, Pending) and output.number == len(tasks.calls) - 1):
+            tasks.add(_same, output)
+        *calls, last = tasks.calls
+        awaited = {number for call in tasks.calls for number in call.needs}
+        last.needs += [number for number in range(len(calls)) if number not in awaited]
+
+        def name(number: int) -> tuple[str, int]:
+            return f"{prefix}-{self.attempt}{key}", number
+
+        graph = {}
+        for number, call in enumerate(tasks.calls):
+            function, first = (_finish, self) if call is last else (perform, key)
+            earlier = [TaskRef(name(need)) for need in dict.fromkeys(call.needs)]
+            graph[name(number)] = Task(name(number), function, first, number, call, *earlier)
+        return graph, name(len(calls))
+
+    def discard(self) -> None:
+        self.storage.discard(self.recipe["key"], self.attempt)
+
+    def require_unchanged_files(self) -> None:
+        for path, state in self.files.items():
+            try:
+                same = state.same_on_another_host(FileState.of(path.stat()))
+            except OSError as error:
+                raise unreadable(path, error) from None
+            if not same:
+                raise UnreadableError(f"{path} changed during the run. Run the study again.")
+
+
+def _same(output: Output) -> Output:
+    return output
+
+
+def _finish(work: Work, number: int, call: Call, *earlier: Done) -> None:
+    key = work.recipe["key"]
+    # Another run may have got here first, or this task before its worker was lost.
+    if work.storage.exists(manifest_path(key)):
+        return work.discard()
+    done = perform(key, number, call, *earlier)
+    manifest = _seal(work, done)
+    work.require_unchanged_files()
+    if not work.storage.publish(key, work.attempt, json.dumps(manifest, allow_nan=False).encode()):
+        work.discard()
+    return None
+
+
+def _arrays(store: Store, output: Output) -> dict[str, Array]:
+    """Write whatever the job has not streamed itself."""
+    arrays = {}
+    for name, given in {**output.coords, **output.arrays}.items():
+        if isinstance(given, Array):
+            arrays[name] = given
+            continue
+        labels_only = name in output.coords and not _has_dims(given)
+        dims, values, *attrs = ((name,), given) if labels_only else given
+        dims, values = (dims,) if isinstance(dims, str) else dims, np.asarray(values)
+        arrays[name] = Array.new(store, name, dims, values.shape, values.dtype, None, *attrs)
+        arrays[name][()] = values
+    return arrays
+
+
+def _has_dims(given: Any) -> bool:
+    """Tells `("voxel", values)` from a tuple of labels."""
+    return isinstance(given, tuple) and len(given) in (2, 3) and np.ndim(given[1]) > 0
+
+
+def _seal(work: Work, done: Done) -> Manifest:
+    output, store = done.value, work.unit.draft
+    assert isinstance(output, Output) and store, "a job must give an Output"
+    usage = [done.usage[number] for number in sorted(done.usage)]
+    files = {path: file for used in usage for path, file in used.written.items()}
+    written.set(files)
+    arrays = _arrays(store, output)
+    _require_whole(arrays, files)
+    infos = {}
+    for name, array in arrays.items():
+        attrs = plain(array.attrs)
+        # This is how xarray learns which arrays are coordinates.
+        others = (arrays[n] for n in output.coords if (n,) != arrays[n].dims)
+        along = [other.name for other in others if set(other.dims) <= set(array.dims)]
+        marks = {"coordinates": " ".join(along)} if along and name in output.arrays else {}
+        infos[name] = array.seal(attrs | marks)
+        infos[name]["attrs"] = attrs
+    store.describe("", "group", attributes=plain(output.attrs))
+    return Manifest(
+        format=FORMAT,
+        **work.recipe,
+        store=f"{work.attempt}.zarr",
+        arrays=infos,
+        coords=list(output.coords),
+        attrs=plain(output.attrs),
+        checksums={path: checksum for path, (checksum, _) in sorted(files.items())},
+        tables={_view_name(name): _table(table) for name, table in output.tables.items()},
+        metrics=plain(output.metrics),
+        warnings=list(dict.fromkeys([*work.notes, *(n for used in usage for n in used.notes)])),
+        methods=output.methods,
+        citations=list(work.unit.job.citations),
+        packages=_packages(work.recipe["job"]),
+        cpu=_cpu(),
+        created=now(),
+        seconds=sum(used.seconds for used in usage),
+        memory=max(used.memory for used in usage),
+        bytes=sum(size for _, size in files.values()),
+    )
+
+
+def _require_whole(arrays: Mapping[str, Array], files: Mapping[str, object]) -> None:
+    sizes: dict[str, int] = {}
+    for name, array in arrays.items():
+        if unwritten := [path for path in array.chunk_paths() if path not in files]:
+            raise ValueError(f"no task wrote the chunk {unwritten[0]}")
+        for dim, size in zip(array.dims, array.shape, strict=True):
+            if sizes.setdefault(dim, size) != size:
+                raise ValueError(f"{name} has {size} along {dim}, and another array {sizes[dim]}")
+
+
+def _view_name(name: str) -> str:
+    if not re.fullmatch("[a-z][a-z0-9_]*", name) or name in RESERVED_NAMES:
+        raise ValueError(f"{name!r} cannot be the name of a table's SQL view")
+    return name
+
+
+def _table(table: Mapping[str, Any]) -> dict[str, Any]:
+    columns = {str(title): column(values) for title, values in table.items()}
+    if len({len(c["values"]) for c in columns.values()}) != 1:
+        raise ValueError(f"the columns {list(columns)} are not of one length")
+    return columns
+
+
+def _packages(job: str) -> dict[str, str]:
+    modules = {name: sys.modules.get(name) for name in _LIBRARIES.split()}
+    loaded = {n: m.__version__ for n, m in modules.items() if m and hasattr(m, "__version__")}
+    return {"python": platform.python_version(), **_distributions(job), **loaded}
+
+
+@cache
+def _distributions(job: str) -> dict[str, str]:
+    dist = installed("jobs")[job].dist
+    return {"voxlex": version("voxlex")} | ({dist.name: dist.version} if dist else {})
+
+
+@cache
+def _cpu() -> str:
+    """Results agree bit for bit on one type of CPU, so the type is recorded."""
+    from numpy._core._multiarray_umath import __cpu_features__ as features
+
+    widest = next((f for f in ("AVX512F", "AVX2", "SVE", "ASIMD") if features.get(f)), "")
+    return f"{platform.machine()} {widest}".strip()
