@@ -10,7 +10,7 @@ from rsatoolbox.rdm import calc_rdm_crossnobis
 from harness import Race, Table, best_of, peer
 from voxlex_jobs.rdm.distances import rdm
 
-#: Runs, stimuli and voxels: the whole brain and a lobe of Ruan et al., and a region of Endres et al.
+#: Runs, stimuli and voxels: the whole brain and a lobe of Ruan, a region of Endres, and another.
 SHAPES = [(6, 60, 500), (6, 60, 100), (48, 72, 100), (10, 40, 1000)]
 
 

@@ -1,4 +1,4 @@
-"""The verdict on a held-out pair, from 2 × 2 blocks of a few matrices. `pairs.py` has the algebra."""
+"""The verdict on a held-out pair, from 2 × 2 blocks of a few matrices: see `pairs.py`."""
 
 import numpy as np
 

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from voxlex.store import blocks
 from voxlex_jobs.patterns.arrays import Floats, measured, run_mean
 from voxlex_jobs.rdm.folds import combine
 from voxlex_jobs.rdm.metrics import distances, products
@@ -32,11 +33,11 @@ class Fold(NamedTuple):
 
 def split(response: Floats, run: int) -> Fold:
     """Hold one run out of (run, stimulus, voxel). Noise is as in `folds.noise_scale`."""
-    others = np.delete(response, run, axis=0)
-    present, train = measured(others), run_mean(others)
+    residuals = np.concatenate([response[:run], response[run + 1 :]], dtype=np.float64)
+    present, train = measured(residuals), run_mean(residuals)
     seen = present.any(axis=0)
     repeated = present.sum() > seen.sum()
-    residuals = others - (train if repeated else train[seen].mean(axis=0))
+    residuals -= train if repeated else train[seen].mean(axis=0)
     residuals = residuals.reshape(present.size, -1) if present.all() else residuals[present]
     freedom = int(present.sum() - (seen.sum() if repeated else 1))
     squares = np.einsum("nv,nv->v", residuals, residuals)
@@ -57,14 +58,14 @@ def fold_distances(fold: Fold, *, voxels: NDArray[Any] | None = None) -> Floats:
     return distances(products(fold.train, whitened, voxels=voxels), metric="crossnobis")
 
 
-def streamed_distances(blocks: Iterable[Fold], *, voxels: NDArray[Any] | None = None) -> Floats:
+def streamed_distances(parts: Iterable[Fold], *, voxels: NDArray[Any] | None = None) -> Floats:
     """`fold_distances` from blocks of voxels, for more voxels than observations.
 
     By Woodbury's identity aΣ⁻¹bᵀ = (abᵀ − c · azᵀ (λI + c · zzᵀ)⁻¹ zbᵀ) / λ, with
     c = (1 − λ) / freedom. Every term is a sum over voxels, and none is voxel × voxel.
     """
     plain, sums = None, []
-    for a, b, z, freedom in blocks:  # noqa: B007
+    for a, b, z, freedom in parts:  # noqa: B007
         zt = _transposed(z)
         terms = [z @ zt, a @ zt, b @ zt, *_fourth_moments(z)]
         part = products(a, b, voxels=voxels)
@@ -96,12 +97,14 @@ def crossnobis(response: Floats, *, voxels: NDArray[Any] | None = None) -> Float
 
 def _fourth_moments(z: Floats) -> tuple[Floats, Floats, Floats]:
     """Each observation's Σ_v z², then Σ z⁴, and Σ_v (Σ_n z²)². All three add up over voxels."""
-    squares = z * z
-    return (
-        squares.sum(axis=-1),
-        np.einsum("...nv,...nv->...", squares, squares),
-        (squares.sum(axis=-2) ** 2).sum(axis=-1),
-    )
+    lengths, fourth = np.empty(z.shape[:-1]), np.zeros(z.shape[:-2])
+    by_voxel = np.zeros((*z.shape[:-2], z.shape[-1]))
+    for rows in blocks(z.shape[-2], 64):  # Squares of a few rows at a time stay in the cache.
+        squares = z[..., rows, :] ** 2
+        lengths[..., rows] = squares @ np.ones(z.shape[-1])
+        by_voxel += np.ones(squares.shape[-2]) @ squares
+        fourth += np.vecdot(squares, squares).sum(axis=-1)
+    return lengths, fourth, np.vecdot(by_voxel, by_voxel)
 
 
 def _shrink(

@@ -33,20 +33,23 @@ def squared_sums(
             mean, scale = means[r], scales[r]
             mean[:] = 0
             scale[:] = 0
-            # Summing differences from the first stimulus gives a constant voxel its exact mean.
+            # Moments about the first stimulus take one pass and lose nothing to a baseline. That
+            # stimulus adds zeros, so it also pads the last of the groups of four.
             first = response[r, stimuli[0], start:]
-            for s in stimuli:
-                x = response[r, s, start:]
+            for n in range(1, n_stimuli, 4):
+                a = response[r, stimuli[n], start:]
+                b = response[r, stimuli[n + 1 if n + 1 < n_stimuli else 0], start:]
+                c = response[r, stimuli[n + 2 if n + 2 < n_stimuli else 0], start:]
+                d = response[r, stimuli[n + 3 if n + 3 < n_stimuli else 0], start:]
                 for v in range(width):
-                    mean[v] += x[v] - first[v]
+                    da, db = a[v] - first[v], b[v] - first[v]
+                    dc, dd = c[v] - first[v], d[v] - first[v]
+                    mean[v] += (da + db) + (dc + dd)
+                    scale[v] += (da * da + db * db) + (dc * dc + dd * dd)
             for v in range(width):
-                mean[v] = first[v] + mean[v] / n_stimuli
-            for s in stimuli:
-                x = response[r, s, start:]
-                for v in range(width):
-                    scale[v] += (x[v] - mean[v]) * (x[v] - mean[v])
-            for v in range(width):
-                scale[v] = 1 / np.sqrt(scale[v])
+                shift = mean[v] / n_stimuli
+                scale[v] = 1 / np.sqrt(scale[v] - shift * mean[v])
+                mean[v] = first[v] + shift
             for n in range(n_stimuli):
                 x, row = response[r, stimuli[n], start:], total[n]
                 for v in range(width):
