@@ -24,6 +24,8 @@ class Kind:
     headline = False
     #: The main table's few columns that the run's summary prints. By default, all.
     brief: tuple[str, ...] = ()
+    #: Metrics that the report shows for each subject, with outliers flagged.
+    quality: tuple[str, ...] = ()
 
     def open(self, results: Results) -> "xr.Dataset":
         return results.dataset()

@@ -99,7 +99,8 @@ class Planned(Result):
 
     def check_files(self) -> None:
         errors = self._prints.errors
-        if lost := [errors[path] for path in self._files.values() if path in errors]:
+        lost: list[InputError] = [errors[path] for path in self._files.values() if path in errors]
+        if lost:
             self.problems = [p for p in self.problems if p.topic != "unreadable file"] or lost
 
     def recipe(self) -> Recipe:
@@ -121,7 +122,7 @@ class Planned(Result):
         )
 
     @property
-    def manifest(self) -> Manifest:  # type: ignore[override]
+    def manifest(self) -> Manifest:
         # Not kept, since a plan may hold a hundred thousand units.
         return read_manifest(self.storage, self.key)
 

@@ -54,7 +54,7 @@ def summarise(problems: Iterable[Problem], examples: int = 3) -> str:
     groups: dict[str, list[Problem]] = {}
     for problem in problems:
         groups.setdefault(problem.topic, []).append(problem)
-    lines = []
+    lines: list[str] = []
     for topic, group in groups.items():
         if len(group) <= examples or topic == "study file":
             lines += map(str, group)

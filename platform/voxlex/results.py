@@ -237,6 +237,6 @@ def describe(labels: Mapping[str, Label]) -> str:
     return ", ".join(f"{name} {value}" for name, value in labels.items())
 
 
-def _spelling(label: Label) -> str:
+def _spelling(label: object) -> str:
     """Labels typed on a command line are text, and `1` must find the number 1.0."""
     return str(label).removesuffix(".0") if isinstance(label, float) else str(label)

@@ -49,7 +49,7 @@ def begin_run(plan: Plan) -> Schedule:
                 entries[unit.key] = _entry(plan, name, unit, entries)
     record = RunRecord(
         study=plan.study.name,
-        file=plan.study.file and str(plan.study.file),
+        file=str(plan.study.file) if plan.study.file else None,
         started=now(),
         steps=[_step_record(plan, planned, entries) for planned in plan.steps.values()],
     )

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 from math import prod
-from typing import Any
+from typing import Any, cast
 
 import dask.array
 import numpy as np
@@ -17,10 +17,10 @@ import xarray as xr
 import zarr
 from numpy.typing import NDArray
 from zarr.abc.store import ByteRequest
-from zarr.core.buffer import Buffer, BufferPrototype
+from zarr.core.buffer import Buffer, BufferPrototype, default_buffer_prototype
 from zarr.storage import MemoryStore
 
-from voxlex.problems import InputError, some
+from voxlex.problems import InputError
 from voxlex.results import Result, Results, describe
 from voxlex.store import Store
 
@@ -52,7 +52,7 @@ class CheckedStore(MemoryStore):
         prototype: BufferPrototype | None = None,
         byte_range: ByteRequest | None = None,
     ) -> Buffer | None:
-        prototype = prototype or zarr.buffer.default_buffer_prototype()
+        prototype = prototype or default_buffer_prototype()
         return prototype.buffer.from_bytes(self._source.get(key))
 
 
@@ -90,7 +90,7 @@ class Stacked:
         outer, inner = spans[: len(self.leading)], spans[len(self.leading) :]
         for at in product(*(range(len(span)) for span in outer)):
             if unit := self.units.get(tuple(span[n] for span, n in zip(outer, at, strict=True))):
-                self._copy(unit, inner, block[(*at, ...)])
+                self._copy(unit, inner, block[cast("Any", (*at, ...))])
         return block
 
     def _copy(self, unit: Result, spans: list[range], block: NDArray[Any]) -> None:
@@ -141,7 +141,7 @@ def stack_arrays(results: Results, drop: Sequence[str] = ()) -> xr.Dataset:
     axes = {dim: _axis(results, dim) for dim in {dim for each in dims.values() for dim in each}}
     coords: dict[str, Any] = {name: index.to_numpy() for name, index in leading.items()}
     coords |= {dim: axis.labels for dim, axis in axes.items() if axis.labels is not None}
-    variables = {}
+    variables: dict[str, xr.Variable] = {}
     sizes = {name: len(index) for name, index in leading.items()}
     for name in [name for name in dims if name not in coords]:
         own = {dim: axes[dim] for dim in dims[name]}
@@ -168,7 +168,7 @@ def _require_one_grid(results: Results) -> None:
         r for r in results if not all(same(first.attrs.get(k), r.attrs.get(k)) for k in GRID)
     ]:
         raise InputError(
-            f"In step {results.step!r}, {some(dict.fromkeys(describe(r.labels) for r in others), 3)} "
+            f"In step {results.step!r}, {describe(others[0].labels)} "
             f"lies on another grid than {describe(first.labels)}. Open one subject at a time, "
             "with subject=... or --subject."
         )

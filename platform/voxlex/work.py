@@ -203,7 +203,6 @@ def _distributions(job: str) -> dict[str, str]:
 @cache
 def _cpu() -> str:
     """Results agree bit for bit on one type of CPU, so the type is recorded."""
-    from numpy._core._multiarray_umath import __cpu_features__ as features
+    from llvmlite.binding import get_host_cpu_name
 
-    widest = next((f for f in ("AVX512F", "AVX2", "SVE", "ASIMD") if features.get(f)), "")
-    return f"{platform.machine()} {widest}".strip()
+    return f"{platform.machine()} {get_host_cpu_name()}"
