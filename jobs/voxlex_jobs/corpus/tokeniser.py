@@ -159,20 +159,22 @@ def _scan(
             overlong += 1
             continue
         slot = np.int64(code ^ (code >> np.uint64(32))) & mask
-        while (word := slots[slot] - 1) >= 0:
+        while slots[slot]:
+            word = slots[slot] - 1
             differs = starts[word + 1] - starts[word] - 1 - length
             for i in range(0 if differs else length):
                 differs |= letters[starts[word] + i] ^ text[first + i]
             if not differs:
                 break
             slot = (slot + 1) & mask
-        if word < 0:
-            word, size = size, size + 1
-            slots[slot], starts[size] = size, starts[word] + length + 1
+        if not slots[slot]:
             for i in range(length):
-                letters[starts[word] + i] = text[first + i]
-            letters[starts[size] - 1] = 32
-        counts[word] += 1
-        out[n] = word
+                letters[starts[size] + i] = text[first + i]
+            letters[starts[size] + length] = 32
+            starts[size + 1] = starts[size] + length + 1
+            size += 1
+            slots[slot] = size
+        out[n] = slots[slot] - 1
+        counts[out[n]] += 1
         n += 1
     return n, size, overlong

@@ -5,6 +5,10 @@ from typing import Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 
+#: The β that Ruan et al. found best for the whole brain, on 130M tokens.
+PAPER_BETA = 2.8
+
+
 class Settings(BaseModel):
     """The defaults are those of Ruan et al. (2016)."""
 

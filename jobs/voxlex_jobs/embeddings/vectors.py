@@ -1,0 +1,64 @@
+"""Word vectors in memory: from a workspace, to gensim, and to word2vec's files."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from voxlex.results import Result, Results
+from voxlex_jobs.embeddings.inequalities import one_token
+from voxlex_jobs.inputs.labels import match_labels
+
+if TYPE_CHECKING:
+    from gensim.models import KeyedVectors
+
+
+@dataclass(frozen=True)
+class WordVectors:
+    """`values` is (word, dimension) float32. `counts` are occurrences in the corpus, if known."""
+
+    words: list[str]
+    values: NDArray[np.float32]
+    counts: NDArray[np.int64] | None = None
+
+    @classmethod
+    def load(cls, results: Results) -> "WordVectors":
+        """One model of a step: `WordVectors.load(ws.results("vectors", beta=0.3))`."""
+        result = results.one()
+        counts = result.read("count") if "count" in result else None
+        return cls(result.read("word").tolist(), result.read("vectors"), counts)
+
+    def keyed_vectors(self) -> "KeyedVectors":
+        from gensim.models import KeyedVectors
+
+        keyed = KeyedVectors(self.values.shape[1])
+        keyed.add_vectors(self.words, self.values)
+        # gensim saves words in the order of this attribute.
+        order = np.arange(len(self.words), 0, -1)
+        keyed.expandos["count"] = order if self.counts is None else self.counts.copy()
+        return keyed
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write word2vec's binary format if the name ends in `.bin`, and otherwise its text."""
+        path = Path(path).absolute()
+        tokens = WordVectors([one_token(word) for word in self.words], self.values, self.counts)
+        tokens.keyed_vectors().save_word2vec_format(str(path), binary=path.suffix.lower() == ".bin")
+
+
+def look_up(result: Result, words: Sequence[str]) -> NDArray[np.float64]:
+    """These words' stored vectors, (word, dimension), with NaN for a word that is absent.
+
+    The store may hold vectors or features. It is read one chunk at a time.
+    """
+    array = result.array(result.kind)
+    rows = match_labels(words, result.read(array.dims[0]).tolist())
+    found = np.full((len(words), array.shape[1]), np.nan)
+    size = array.chunks[0]
+    for chunk in np.unique(rows[rows >= 0] // size):
+        here = rows // size == chunk
+        found[here] = array[chunk * size : (chunk + 1) * size][rows[here] % size]
+    return found
