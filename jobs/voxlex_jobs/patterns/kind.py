@@ -35,7 +35,9 @@ class PatternsKind(Kind):
         return iter(())
 
     def exports(self) -> Mapping[str, Exporter]:
-        return {}
+        from voxlex_jobs.maps.nifti import export_nifti
+
+        return dict.fromkeys((".nii", ".nii.gz"), export_nifti)
 
 
 PATTERNS = PatternsKind()

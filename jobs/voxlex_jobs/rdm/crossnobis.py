@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from voxlex.store import blocks
 from voxlex_jobs.patterns.arrays import Floats, measured, run_mean
 from voxlex_jobs.rdm.folds import combine
 from voxlex_jobs.rdm.metrics import distances, products
@@ -97,13 +96,9 @@ def crossnobis(response: Floats, *, voxels: NDArray[Any] | None = None) -> Float
 
 def _fourth_moments(z: Floats) -> tuple[Floats, Floats, Floats]:
     """Each observation's Σ_v z², then Σ z⁴, and Σ_v (Σ_n z²)². All three add up over voxels."""
-    lengths, fourth = np.empty(z.shape[:-1]), np.zeros(z.shape[:-2])
-    by_voxel = np.zeros((*z.shape[:-2], z.shape[-1]))
-    for rows in blocks(z.shape[-2], 64):  # Squares of a few rows at a time stay in the cache.
-        squares = z[..., rows, :] ** 2
-        lengths[..., rows] = squares @ np.ones(z.shape[-1])
-        by_voxel += np.ones(squares.shape[-2]) @ squares
-        fourth += np.vecdot(squares, squares).sum(axis=-1)
+    squares = z * z
+    lengths, by_voxel = squares @ np.ones(z.shape[-1]), np.ones(z.shape[-2]) @ squares
+    fourth = np.vecdot(squares, squares).sum(axis=-1)
     return lengths, fourth, np.vecdot(by_voxel, by_voxel)
 
 

@@ -1,5 +1,6 @@
 """The rdms kind: how jobs store it, and how they load it."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,8 @@ from voxlex_jobs.selection.rule import ALL
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
+
+MOST_PANELS = 6
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,29 @@ class RdmsKind(Kind):
         return {"distances": pd.DataFrame({**table, "distance": values[subject, region, pair]})}
 
     def figures(self, results: Results) -> Iterator[tuple[str, "Figure"]]:
-        return iter(())
+        from voxlex_jobs.rdm.figures import heat_maps, stimulus_maps
+
+        stimuli, means = mean_rdms(results)
+        drawn = [name for name, mean in means.items() if np.triu(np.isfinite(mean), 1).any()]
+        means = {name: means[name] for name in drawn[:MOST_PANELS]}
+        if not means:
+            return
+        categories = {k: v for r in results for k, v in r.attrs.get("categories", {}).items()}
+        metric, count = results[0].attrs.get("metric", ""), len(results.by("subject"))
+        scope = f", averaged over {count:,} subjects" * (count > 1)
+        scope += f", in the first {MOST_PANELS} regions" * (len(drawn) > MOST_PANELS)
+        order = "category" if categories else "clustering the first panel"
+        yield (
+            f"Distances between stimuli{scope}. Stimuli are ordered by {order}.",
+            heat_maps(means, stimuli, categories=categories, label=f"{metric} distance".strip()),
+        )
+        if len(stimuli) > 2:
+            # The other metrics are already squared Euclidean distances, of scaled patterns.
+            squared = {k: mean**2 if metric == "euclidean" else mean for k, mean in means.items()}
+            yield (
+                f"Classical multidimensional scaling of the distances{scope}.",
+                stimulus_maps(squared, stimuli, categories=categories),
+            )
 
 
 RDMS = RdmsKind()
@@ -103,16 +128,30 @@ def rdms_output(
 def load_rdms(results: Results) -> Rdms:
     """Join units by subject, region and stimulus. Regions keep the order in which they appear."""
     stimuli, rows = join_labels([result.read("stimulus").tolist() for result in results])
-    owners = [str(result.labels.get("subject", "")) for result in results]
-    named = [
-        result.read("region").tolist() if "region" in result else regions_of(result)
-        for result in results
-    ]
-    subjects = {name: n for n, name in enumerate(dict.fromkeys(owners))}
-    regions = {name: n for n, name in enumerate(dict.fromkeys(r for some in named for r in some))}
+    subjects = {name: n for n, name in enumerate(dict.fromkeys(map(_owner, results)))}
+    named = dict.fromkeys(name for result in results for name in regions_of(result))
+    regions = {name: n for n, name in enumerate(named)}
     distance = np.full((len(subjects), len(regions), len(stimuli), len(stimuli)), np.nan)
-    for result, owner, names, own in zip(results, owners, named, rows, strict=True):
-        matrices = result.read("distance").reshape(len(names), len(own), len(own))
-        for name, matrix in zip(names, matrices, strict=True):
-            distance[subjects[owner], regions[name]][np.ix_(own, own)] = matrix
+    for result, own in zip(results, rows, strict=True):
+        for name, matrix in _matrices(result):
+            distance[subjects[_owner(result)], regions[name]][np.ix_(own, own)] = matrix
     return Rdms(list(subjects), list(regions), stimuli, distance)
+
+
+def mean_rdms(results: Results) -> tuple[list[str], dict[str, Floats]]:
+    """The stimuli, and `Rdms.mean` by region, holding one subject in memory at a time."""
+    stimuli, rows = join_labels([result.read("stimulus").tolist() for result in results])
+    sums: dict[str, Floats] = defaultdict(lambda: np.zeros((2, len(stimuli), len(stimuli))))
+    for result, own in zip(results, rows, strict=True):
+        for name, matrix in _matrices(result):
+            sums[name][:, own[:, None], own] += [np.nan_to_num(matrix), ~np.isnan(matrix)]
+    return stimuli, {k: total / np.where(n > 0, n, np.nan) for k, (total, n) in sums.items()}
+
+
+def _owner(result: Result) -> str:
+    return str(result.labels.get("subject", ""))
+
+
+def _matrices(result: Result) -> Iterator[tuple[str, Floats]]:
+    distance = result.read("distance")
+    return zip(regions_of(result), distance.reshape(-1, *distance.shape[-2:]), strict=True)

@@ -35,10 +35,14 @@ class SelectionKind(Kind):
         return {**results.tables(), "voxels": pd.concat(listed, ignore_index=True)}
 
     def figures(self, results: Results) -> Iterator[tuple[str, "Figure"]]:
-        return iter(())
+        from voxlex_jobs.selection.figures import selection_figures
+
+        return selection_figures(results)
 
     def exports(self) -> Mapping[str, Exporter]:
-        return {}
+        from voxlex_jobs.maps.nifti import export_nifti
+
+        return dict.fromkeys((".nii", ".nii.gz"), export_nifti)
 
 
 SELECTION = SelectionKind()
