@@ -1,8 +1,11 @@
 """Labels taken from file names in the BIDS manner: `sub-01_run-2_region-IT_rdm.tsv.gz`."""
 
 import re
-from collections.abc import Mapping
-from pathlib import PurePath
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path, PurePath
+
+from voxlex.problems import InputError, some
+from voxlex_jobs.inputs.labels import common_spelling, natural_key
 
 #: Beside the run's number, these tell one run of a subject from another. Echoes do not.
 RUN_ENTITIES = ("ses", "acq", "ce", "rec", "dir")
@@ -54,3 +57,39 @@ def run_label(found: Mapping[str, str]) -> str:
     number = found.get("run", "1")
     parts = [f"{key}-{found[key]}" for key in RUN_ENTITIES if key in found]
     return "_".join([*parts, f"run-{number}"]) if parts else number
+
+
+def labelled_files(
+    paths: Sequence[Path], within: str
+) -> Iterator[tuple[dict[str, str], Path] | InputError]:
+    """Each file with its `subject` and its "run" or "region" (`within`), in natural order.
+
+    Where no name has such an entity, there is subject `1`, run `1` or region `all`.
+    """
+    named = [(entities_with_folders(path), path) for path in paths]
+    subjects = common_spelling([found["sub"]] for found, _ in named if "sub" in found)
+    regions = common_spelling([found["region"]] for found, _ in named if "region" in found)
+    any_subject = any("sub" in found for found, _ in named)
+    groups: dict[tuple[str, str], list[Path]] = {}
+    for found, path in named:
+        if any_subject and "sub" not in found:
+            yield InputError(
+                f"{path} has no sub- in its name, unlike the other files. "
+                "Rename it, or narrow `files` to leave it out.",
+                topic="file name",
+            )
+            continue
+        subject, region = found.get("sub", "1"), found.get("region", "all")
+        part = run_label(found) if within == "run" else regions.get(region, region)
+        groups.setdefault((subjects.get(subject, subject), part), []).append(path)
+    for subject, part in sorted(groups, key=lambda pair: list(map(natural_key, pair))):
+        labels, files = {"subject": subject, within: part}, groups[subject, part]
+        if len(files) == 1:
+            yield labels, files[0]
+        else:
+            yield InputError(
+                f"{some(files)} would all be subject {subject}, {within} {part}. Tell them apart "
+                f"by sub- and {within}- in their names, or narrow `files` to one of them.",
+                topic="file name",
+                labels=labels,
+            )

@@ -92,9 +92,11 @@ def _heads(row: list[str], below: list[list[str]]) -> bool:
 def _with_row_names(sheet: Sheet, names: list[str], below: list[list[str]]) -> list[str]:
     """R's `write.table` gives the column of row names no cell in the header."""
     shifted = below and all(len(row) == len(names) + 1 for row in below)
-    if shifted and sheet.delimiter in ("\t", " "):
+    if shifted:
         labels = [row[0] for row in below]
-        counted = [str(n + 1) for n in range(len(labels))]
-        if all(map(is_text, labels)) or labels in (counted, names[: len(labels)]):
+        counted = labels == [str(n + 1) for n in range(len(labels))]
+        # Between commas, one cell too many may instead be a decimal comma.
+        spaced = sheet.delimiter in ("\t", " ") and (counted or all(map(is_text, labels)))
+        if spaced or set(labels) <= set(names):
             return ["", *names]
     return names

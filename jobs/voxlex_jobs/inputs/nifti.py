@@ -103,6 +103,11 @@ def image_files(path: Path) -> list[Path]:
     return [path.with_name(name + half + ending) for half in halves]
 
 
+def other_half(path: Path, *, role: str) -> dict[str, Path]:
+    """For a unit's `reads`: the other file of a pair, whose content belongs in the key too."""
+    return {f"{role}.pair": file for file in image_files(path) if file != path}
+
+
 def open_image(path: Path, *, space: str | None = None) -> Image:
     """Read and check an image's header. `space` is the name to give its grid.
 

@@ -97,6 +97,12 @@ class Table:
             return [row.partition(separator)[0].strip() for row in self._sheet.rows]
         return [row[field].strip() if field < len(row) else "" for row in self._split]
 
+    def row(self, row: int) -> dict[str, str]:
+        """One row's cells by column, as `cells` gives them."""
+        cells = self._sheet.cells(row)
+        cells += [""] * (self._fields[-1] + 1 - len(cells))
+        return {name: cells[field] for name, field in zip(self.columns, self._fields, strict=True)}
+
     def is_numeric(self, column: str) -> bool:
         """Whether a column holds numbers, and beside them only missing values."""
         cells = set(self.cells(column))

@@ -1,0 +1,1 @@
+"""Stimulus features from tables and from word-vector files."""

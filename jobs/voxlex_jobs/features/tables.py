@@ -1,0 +1,114 @@
+"""Features from a table: numbers as they are, and text as indicators."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from voxlex.problems import InputError, note, some
+from voxlex_jobs.inputs.labels import fold, natural_sorted
+from voxlex_jobs.inputs.numbers import is_number, is_text
+from voxlex_jobs.inputs.stimuli import read_stimulus_table, require_finite, sorted_stimuli
+from voxlex_jobs.inputs.tables import Table
+
+MAX_INDICATOR_CELLS = 100_000_000
+
+
+@dataclass(frozen=True)
+class Features:
+    """`values` is (stimuli, names)."""
+
+    stimuli: list[str]
+    names: list[str]
+    values: NDArray[np.floating]
+
+
+def read_feature_table(
+    path: Path, *, columns: Sequence[str] | None = None, categorical: Sequence[str] = ()
+) -> Features:
+    """One row per stimulus, in natural order. `columns` are names or globs; by default all.
+
+    A column of text, or one named in `categorical`, becomes one 0/1 feature `column=value` for
+    each of its values. Where its cell is missing they are all NaN.
+    """
+    table, label, others = read_stimulus_table(path, header=True if columns else None)
+    stimuli, rows = sorted_stimuli(table, label)
+    chosen = natural_sorted(others) if columns is None else _choose(table, others, columns)
+    codes = {table.require(column) for column in categorical}
+    # Text is rare in a wide table, so only a column that does not start with a number is searched.
+    first = table.row(0)
+    words = [c for c in chosen if c in codes or (not is_number(first[c]) and _holds_text(table, c))]
+    numeric = [column for column in chosen if column not in words]
+    try:
+        numbers = table.matrix(numeric)
+    except InputError:
+        words += [column for column in numeric if _holds_text(table, column)]
+        numeric = [column for column in chosen if column not in words]
+        numbers = table.matrix(numeric)
+    require_finite(table, numeric, numbers)
+
+    empty = np.isnan(numbers).all(axis=0)
+    if empty.any():
+        dropped = some(np.array(numeric)[empty])
+        note("missing values", f"{path}: left out, since they hold no values: {dropped}.")
+    names = [name for name, unused in zip(numeric, empty, strict=True) if not unused]
+    blocks = [numbers[:, ~empty]]
+    for column in (column for column in chosen if column in words):
+        levels, block = _indicators(table, column)
+        names += [f"{column}={level}" for level in levels]
+        blocks.append(block)
+    if not names:
+        raise InputError(f"{path} holds no feature values. Check `columns`.", topic="no rows")
+    if words and columns is None and len(chosen) > 1:
+        note(
+            "text features",
+            f"{path}: the text in {some(map(repr, words))} became indicator features. "
+            "If some columns only describe the stimuli, name the features in `columns`.",
+        )
+    values = np.hstack(blocks)[rows]
+    if gaps := [s for s, gap in zip(stimuli, np.isnan(values).any(axis=1), strict=True) if gap]:
+        note("missing values", f"{path}: values are missing for {some(gaps)}.")
+    return Features(stimuli, names, values)
+
+
+def _choose(table: Table, others: list[str], patterns: Sequence[str]) -> list[str]:
+    chosen: list[str] = []
+    for pattern in patterns:
+        found = table.find(pattern)
+        matches = [] if found else [c for c in others if fnmatchcase(fold(c), fold(pattern))]
+        chosen += natural_sorted(matches) or [table.require(pattern)]
+    return list(dict.fromkeys(chosen))
+
+
+def _holds_text(table: Table, column: str) -> bool:
+    """Numbers with a slip of the keyboard among them are refused, and never made categories."""
+    cells = table.cells(column)
+    text = [row for row, cell in enumerate(cells) if is_text(cell)]
+    if text and sum(map(is_number, cells)) > len(text):
+        raise InputError(
+            f"{table.place(text[0], column)}: {cells[text[0]][:60]!r} is not a number, unlike "
+            "most of its column. Correct it, write n/a if it is missing, or name the column in "
+            "`categorical` if it holds categories.",
+            topic="not a number",
+        )
+    return bool(text)
+
+
+def _indicators(table: Table, column: str) -> tuple[list[str], NDArray[np.float64]]:
+    cells = table.text(column)
+    levels = natural_sorted({cell for cell in cells if cell is not None})
+    if len(levels) * len(cells) > MAX_INDICATOR_CELLS:
+        raise InputError(
+            f"{table.path}: column {column!r} has {len(levels):,} different words, which is too "
+            f"many for indicators (the limit is {MAX_INDICATOR_CELLS:,} values). "
+            "Name the features in `columns`.",
+            topic="limit",
+        )
+    position: dict[str | None, int] = {level: n for n, level in enumerate(levels)}
+    codes = np.array([position.get(cell, -1) for cell in cells])
+    block = (codes[:, None] == np.arange(len(levels))).astype(np.float64)
+    block[codes < 0] = np.nan
+    return levels, block

@@ -1,0 +1,1 @@
+"""Models of the stimulus images: Gabor wavelets and a bag of visual words."""

@@ -1,0 +1,110 @@
+"""Tables with one row per stimulus: which column names it, and which hold its values."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from voxlex.problems import InputError, note
+from voxlex_jobs.inputs.labels import natural_key, natural_sorted
+from voxlex_jobs.inputs.numbers import is_text
+from voxlex_jobs.inputs.tables import Table, read_table
+
+#: The most stimuli in a table of patterns or an RDM. One RDM of this size takes 3.2 GB.
+MAX_STIMULI = 20_000
+#: Names for the column of stimuli, the surest first.
+STIMULUS_COLUMNS = (
+    *("stimulus", "stimuli", "stimulus_id", "stim", "word", "noun", "concept", "item"),
+    *("condition", "trial_type", "image", "object", "name", "label", "id"),
+)
+
+
+def read_stimulus_table(
+    path: Path, *, header: bool | None, square: bool = False
+) -> tuple[Table, str, list[str]]:
+    """A table, its column of stimuli wherever that stands, and its other columns.
+
+    In a `square` table the other columns are named after stimuli, which may be any words.
+    """
+    table = read_table(path, header=header, expect=STIMULUS_COLUMNS[:6])
+    if not len(table) or len(table.columns) < 2:
+        raise InputError(
+            f"{path} has {len(table):,} rows and {len(table.columns)} columns. It needs a row for "
+            "each stimulus, a column of their labels and at least one more column, with tabs, "
+            "commas or semicolons between them.",
+            topic="table layout",
+        )
+    first = table.columns[0]
+    corner = square and len(set(table.cells(first)) & set(table.columns)) >= max(len(table) - 1, 2)
+    label = first if corner else stimulus_column(table)
+    others = [column for column in table.columns if column != label]
+    if others[0] == first and is_row_counter(table) and len(others) > 1:
+        note("table layout", f"{path}: the unnamed first column only counts rows, and was skipped.")
+        del others[0]
+    return table, label, others
+
+
+def stimulus_column(table: Table) -> str:
+    """`stimulus`, or a column of distinct labels by another usual name, or the first such."""
+    first = table.columns[0]
+    if first == "stimulus":
+        return first
+    if named := table.find(*STIMULUS_COLUMNS[:4]):
+        return named
+    # A verb such as "name" can head a column of features, and "label" one of categories.
+    usual = [found for name in STIMULUS_COLUMNS if (found := table.find(name))]
+    words = [column for column, cell in table.row(0).items() if is_text(cell)]
+    likely = [column for column in usual if column in words or column == first]
+    unnamed = [first] if first == "column 1" and not is_row_counter(table) else []
+    distinct = (c for c in (*unnamed, *likely, *words) if len(set(table.cells(c))) == len(table))
+    label = next(distinct, likely[0] if likely else first)
+    if table.is_numeric(label) and sum("." in cell for cell in table.cells(label)) > len(table) / 2:
+        raise InputError(
+            f"{table.path} has no column of stimulus labels: its first holds measurements. "
+            "Add a column `stimulus`, since nothing is joined by position.",
+            topic="missing column",
+        )
+    return label
+
+
+def is_row_counter(table: Table) -> bool:
+    """Whether the first column is the row numbers that pandas and R write unless told not to."""
+    first = table.columns[0]
+    if not table.has_header or first not in ("column 1", "Unnamed: 0"):
+        return False
+    return all(cell.isdigit() and cell == (cell.lstrip("0") or "0") for cell in table.cells(first))
+
+
+def sorted_stimuli(table: Table, column: str) -> tuple[list[str], list[int]]:
+    """The labels in natural order, and the row of each: no result depends on the rows' order."""
+    labels = table.labels(column, unique=True)
+    rows = sorted(range(len(labels)), key=lambda row: natural_key(labels[row]))
+    return [labels[row] for row in rows], rows
+
+
+@lru_cache(maxsize=2)
+def sorted_columns(columns: tuple[str, ...]) -> list[str]:
+    """Natural order, remembered because every run of a subject has the same 20,000 names."""
+    return natural_sorted(columns)
+
+
+def require_few_stimuli(source: object, count: int) -> None:
+    if count > MAX_STIMULI:
+        raise InputError(
+            f"{source} has {count:,} stimuli, and the limit is {MAX_STIMULI:,}. "
+            "If its rows are voxels, transpose it so that each row is a stimulus.",
+            topic="limit",
+        )
+
+
+def require_finite(table: Table, columns: Sequence[str], values: NDArray[np.float64]) -> None:
+    """Refuse infinities among `values`, which are `table.matrix(columns)`."""
+    if np.isinf(values).any():
+        row, column = np.argwhere(np.isinf(values))[0]
+        raise InputError(
+            f"{table.place(row, columns[column])}: the value is infinite. "
+            "Correct it, or write n/a if it is missing.",
+            topic="not a number",
+        )

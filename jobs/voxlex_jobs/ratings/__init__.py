@@ -1,0 +1,1 @@
+"""Human ratings of pairs of stimuli, or of single ones."""

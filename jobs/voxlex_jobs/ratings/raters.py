@@ -1,0 +1,45 @@
+"""From several raters to one score, and how well they agree. Arrays are (item, rater)."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+#: Two raters are compared if both rated this many items.
+MIN_SHARED = 3
+#: Among more pairs of raters than this, an evenly spaced sample is compared.
+MAX_RATER_PAIRS = 5_000
+
+
+def trimmed_mean(ratings: NDArray[np.float64], *, trim: int = 1) -> NDArray[np.float64]:
+    """Each item's mean without its `trim` highest and lowest ratings (Ruan et al., 2016).
+
+    NaN is no rating. Where that would leave nothing, less is trimmed: two ratings are averaged.
+    """
+    ordered = np.sort(ratings, axis=1)
+    count = np.count_nonzero(~np.isnan(ratings), axis=1, keepdims=True)
+    cut = np.clip((count - 1) // 2, 0, trim)
+    place = np.arange(ratings.shape[1])
+    kept = (place >= cut) & (place < count - cut)
+    with np.errstate(invalid="ignore"):
+        return np.asarray(ordered.sum(axis=1, where=kept) / kept.sum(axis=1))
+
+
+def agreement(ratings: NDArray[np.float64]) -> float:
+    """The mean over pairs of raters of Spearman's rho, on the items that both rated."""
+    from voxlex_jobs.stats.ranks import spearman
+
+    rated = (~np.isnan(ratings)).astype(np.float32)
+    pairs = np.argwhere(np.triu(rated.T @ rated >= MIN_SHARED, 1))
+    sample = pairs[:: len(pairs) // MAX_RATER_PAIRS + 1]
+    columns = np.ascontiguousarray(ratings.T)
+    rho = np.array([spearman(columns[first], columns[second]) for first, second in sample])
+    return float(np.nanmean(rho)) if np.isfinite(rho).any() else np.nan
+
+
+def agreement_with_rest(ratings: NDArray[np.float64]) -> NDArray[np.float64]:
+    """For each rater, Spearman's rho with the mean of the others. A careless one stands out."""
+    from voxlex_jobs.stats.ranks import spearman
+
+    total, count = np.nansum(ratings, axis=1), np.count_nonzero(~np.isnan(ratings), axis=1)
+    others = np.where(count > 1, count - 1, np.nan)
+    # Rounded, so that equal means stay tied whichever rating was taken out of them.
+    return np.array([spearman(own, np.round((total - own) / others, 10)) for own in ratings.T])

@@ -1,0 +1,121 @@
+"""Ratings from a table, long or wide, per rater or averaged, with or without a header."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from voxlex.problems import InputError, note, some
+from voxlex_jobs.inputs.labels import fold, natural_sorted
+from voxlex_jobs.inputs.stimuli import require_finite
+from voxlex_jobs.inputs.tables import read_table
+from voxlex_jobs.ratings.layout import HEADINGS, find_layout
+from voxlex_jobs.ratings.raters import trimmed_mean
+
+MAX_RATERS = 5_000
+MAX_RATING_CELLS = 100_000_000
+
+Item = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Ratings:
+    """`values` is (items, raters), with NaN for no rating. An item is one stimulus or two.
+
+    Ratings that came averaged have one column, and `raters` then holds that column's name.
+    """
+
+    items: list[Item]
+    raters: list[str]
+    values: NDArray[np.float64]
+    #: The table's own names for its columns of ratings.
+    columns: list[str]
+
+    @property
+    def paired(self) -> bool:
+        return len(self.items[0]) == 2
+
+
+def read_ratings(
+    path: Path,
+    *,
+    stimulus_columns: Sequence[str] | None = None,
+    rating_columns: Sequence[str] | None = None,
+    rater_column: str | None = None,
+) -> Ratings:
+    """Read a table with a row per item, or with a row per item and rater.
+
+    In the first kind every row stays, repeated or not, as word-similarity scores expect. In the
+    second, a pair is one item in either order, and a rater's repeats of it are averaged.
+    """
+    given = [*(stimulus_columns or ()), *(rating_columns or ())]
+    table = read_table(path, header=None, expect=(*HEADINGS, *given))
+    layout = find_layout(
+        table,
+        stimulus_columns=stimulus_columns,
+        rating_columns=rating_columns,
+        rater_column=rater_column,
+    )
+    items = list(zip(*map(table.labels, layout.stimuli), strict=True))
+    _require_size(path, len(items), len(layout.ratings))
+    raters = natural_sorted(layout.ratings)
+    values = table.matrix(raters)
+    require_finite(table, raters, values)
+    if layout.rater:
+        items, raters, values = _by_rater(path, items, table.labels(layout.rater), values[:, 0])
+
+    rated = ~np.isnan(values).all(axis=1)
+    if not rated.any():
+        raise InputError(f"{path} holds no ratings. Check the file.", topic="no rows")
+    if not rated.all():
+        unrated = ("–".join(item) for item, there in zip(items, rated, strict=True) if not there)
+        note("missing ratings", f"{path}: left out, since they have no rating: {some(unrated)}.")
+        items = [item for item, there in zip(items, rated, strict=True) if there]
+    return Ratings(items, raters, values[rated], layout.ratings)
+
+
+def shared_items(
+    ours: Ratings, anchors: Ratings, *, trim: int = 1
+) -> tuple[list[Item], NDArray[np.float64], NDArray[np.float64]]:
+    """The items that two sets share, in either order and any case, and each set's scores."""
+    scores: list[dict[Item, list[float]]] = [{}, {}]
+    for found, ratings in zip(scores, (ours, anchors), strict=True):
+        means = trimmed_mean(ratings.values, trim=trim)
+        for item, mean in zip(ratings.items, means, strict=True):
+            found.setdefault(tuple(sorted(map(fold, item))), []).append(mean)
+    items = sorted(scores[0].keys() & scores[1].keys())
+    first, second = (np.array([np.mean(found[item]) for item in items]) for found in scores)
+    return items, first, second
+
+
+def _by_rater(
+    path: Path, items: list[Item], raters: list[str], values: NDArray[np.float64]
+) -> tuple[list[Item], list[str], NDArray[np.float64]]:
+    labels = natural_sorted({label for item in items for label in item})
+    rank = {label: n for n, label in enumerate(labels)}
+    codes = np.sort([[rank[label] for label in item] for item in items], axis=1)
+    distinct, rows = np.unique(codes, axis=0, return_inverse=True)
+    column = {rater: n for n, rater in enumerate(natural_sorted(set(raters)))}
+    _require_size(path, len(distinct), len(column))
+    cells = rows.ravel() * len(column) + [column[rater] for rater in raters]
+    given, size = ~np.isnan(values), len(distinct) * len(column)
+    total = np.bincount(cells[given], values[given], minlength=size)
+    count = np.bincount(cells[given], minlength=size)
+    if count.max() > 1:
+        note("repeated ratings", f"{path}: a rater's repeated ratings of one item were averaged.")
+    with np.errstate(invalid="ignore"):
+        means = (total / count).reshape(len(distinct), -1)
+    return [tuple(labels[n] for n in item) for item in distinct], list(column), means
+
+
+def _require_size(path: Path, items: int, raters: int) -> None:
+    if not items:
+        raise InputError(f"{path} has no rows. Check that it is the right file.", topic="no rows")
+    if raters > MAX_RATERS or items * raters > MAX_RATING_CELLS:
+        raise InputError(
+            f"{path} has {items:,} items and {raters:,} raters. The limits are {MAX_RATERS:,} "
+            f"raters and {MAX_RATING_CELLS:,} items × raters. Average the raters first.",
+            topic="limit",
+        )

@@ -1,0 +1,1 @@
+"""Regions of the brain, from a label image."""
