@@ -22,7 +22,7 @@ def encoding_figures(results: Results) -> Iterator[tuple[str, Figure]]:
     if grid := grid_of(first.attrs):
         maps = dict(zip(first.read("model")[:MOST_MAPS], first.read("r"), strict=False))
         yield (
-            f"Correlation of predicted and held-out responses in subject {first.labels['subject']}.",
+            f"Predicted against held-out responses in subject {first.labels['subject']}.",
             value_slices(maps, first.read("voxel"), grid, label="held-out r"),
         )
 

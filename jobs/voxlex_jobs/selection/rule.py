@@ -123,6 +123,18 @@ class Rule:
         """How many runs a training set needs."""
         return max((stage.least_runs for stage in self.stages), default=1)
 
+    @property
+    def selects(self) -> bool:
+        """Whether the responses have any say in which voxels are kept."""
+        return any(count is not None for stage in self.stages for count in stage.voxels.values())
+
+    def pools(self, n_voxels: int) -> dict[str, Columns]:
+        """The columns that each region could end up with, whatever the responses."""
+        pools = everything(n_voxels, 1)
+        for stage in self.stages:
+            pools = stage.candidates(pools)
+        return {region: columns for region, (columns,) in pools.items()}
+
     def apply(self, response: Floats, holdout: Holdout) -> Chosen:
         """The columns of `response` (run, stimulus, voxel) that each region keeps in each fold."""
         start = np.flatnonzero(usable(response))
