@@ -10,11 +10,13 @@ from voxlex.job import Output
 from voxlex.kind import Exporter, Kind
 from voxlex.problems import note
 from voxlex.results import Results
+from voxlex.store import Array
 from voxlex_jobs.inputs.grids import UNKNOWN, Grid
-from voxlex_jobs.patterns.arrays import measured, usable
+from voxlex_jobs.patterns.arrays import Mask, measured, usable
 
 if TYPE_CHECKING:
     import pandas as pd
+    import xarray as xr
     from matplotlib.figure import Figure
 
 
@@ -25,6 +27,15 @@ class PatternsKind(Kind):
     finite and vary over them. Later steps take the voxels that are usable in every run.
     """
 
+    quality = ("usable_voxels",)
+
+    def open(self, results: Results) -> "xr.Dataset":
+        if results[0].job != "glm":
+            return results.dataset()
+        from voxlex_jobs.glm.contrasts import with_maps
+
+        return with_maps(results.dataset(), results)
+
     def tables(self, results: Results) -> dict[str, "pd.DataFrame"]:
         import pandas as pd
 
@@ -32,7 +43,10 @@ class PatternsKind(Kind):
         return {"patterns": sizes, **results.tables()}
 
     def figures(self, results: Results) -> Iterator[tuple[str, "Figure"]]:
-        return iter(())
+        if results[0].job == "glm":
+            from voxlex_jobs.glm.figures import figures
+
+            yield from figures(results)
 
     def exports(self) -> Mapping[str, Exporter]:
         from voxlex_jobs.maps.nifti import export_nifti
@@ -77,12 +91,13 @@ def voxel_attrs(grid: Grid | None) -> dict[str, Any]:
 
 
 def patterns_output(
-    response: ArrayLike,
+    response: ArrayLike | Array,
     *,
     stimuli: Sequence[str],
     voxels: ArrayLike,
     grid: Grid | None = None,
     runs: Sequence[str] | None = None,
+    checked: tuple[Mask, Mask] | None = None,
     extra: Mapping[str, Any] | None = None,
     coords: Mapping[str, Any] | None = None,
     attrs: Mapping[str, Any] | None = None,
@@ -93,12 +108,17 @@ def patterns_output(
     """One run's `response` (stimulus, voxel), or with `runs` a subject's (run, stimulus, voxel).
 
     `voxels` are flat indices into `grid`, or without one the names of a table's columns. `extra`
-    holds further arrays. It and the remaining arguments are as for `Output`.
+    holds further arrays. It and the remaining arguments are as for `Output`. A response that was
+    streamed into a `Unit.array` comes with `checked`: its `arrays.measured` and `arrays.usable`.
     """
-    with np.errstate(over="ignore"):
-        values = np.asarray(response, dtype=np.float32)
     rows = ("stimulus",) if runs is None else ("run", "stimulus")
-    present, good = measured(values), usable(values[None] if runs is None else values)
+    stored: Any = response
+    if checked is None:
+        with np.errstate(over="ignore"):
+            values = np.asarray(response, dtype=np.float32)
+        checked = measured(values), usable(values[None] if runs is None else values)
+        stored = (*rows, "voxel"), values
+    present, good = checked
     if not good.all():
         note(
             "unusable voxels",
@@ -107,7 +127,7 @@ def patterns_output(
         )
     return Output(
         arrays={
-            "response": ((*rows, "voxel"), values),
+            "response": stored,
             "measured": (rows, present),
             "usable": (("voxel",), good),
             **(extra or {}),
