@@ -1,0 +1,144 @@
+"""Subjects' RDMs, read a few at a time, and the pairs on which they meet the models."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from voxlex.problems import InputError, note, some
+from voxlex.results import Results
+from voxlex_jobs.inputs.labels import match_labels
+from voxlex_jobs.rdm.kind import load_rdms
+from voxlex_jobs.rsa.models import LEAST_STIMULI, Models
+from voxlex_jobs.rsa.similarity import Floats, covered_stimuli, pairs_among, to_pairs
+
+#: Some subjects' RDMs, each (region, pair): a `Stored`, or what reading one gave.
+Group = Iterable[Floats]
+
+
+@dataclass(frozen=True)
+class Stored:
+    """Some subjects' results. Iterating reads one subject at a time, as (region, pair)."""
+
+    subjects: Sequence[Results]
+    regions: Sequence[str]
+    stimuli: Sequence[str]
+
+    def __iter__(self) -> Iterator[Floats]:
+        size = len(self.stimuli)
+        for own in self.subjects:
+            rdms = load_rdms(own)
+            squares = rdms.distance[0]
+            if rdms.stimuli != self.stimuli:
+                rows = match_labels(self.stimuli, rdms.stimuli)
+                squares = squares[:, rows[:, None], rows]
+                squares[:, rows < 0] = squares[:, :, rows < 0] = np.nan
+            pairs = np.full((len(self.regions), size * (size - 1) // 2), np.nan)
+            pairs[[self.regions.index(name) for name in rdms.regions]] = to_pairs(squares)
+            # An RDM that does not vary is as good as absent.
+            pairs[~(np.fmax.reduce(pairs, axis=1) > np.fmin.reduce(pairs, axis=1))] = np.nan
+            yield pairs
+
+
+class Survey(NamedTuple):
+    """Sums over some subjects."""
+
+    #: (region, pair), over the subjects that have the pair.
+    total: Floats
+    counts: NDArray[np.int64]
+    #: (subject, region): the number of pairs that each has.
+    pairs: NDArray[np.int64]
+
+
+def survey(group: Group) -> Survey:
+    total: Any = 0
+    count: Any = 0
+    pairs = []
+    for rdms in group:
+        present = ~np.isnan(rdms)
+        total, count = total + np.where(present, rdms, 0), count + present
+        pairs.append(present.sum(axis=1))
+    return Survey(total, count, np.array(pairs))
+
+
+@dataclass(frozen=True)
+class Design:
+    """What a step compares, once stimuli and pairs that cannot be used are gone."""
+
+    stimuli: list[str]
+    names: list[str]
+    #: (model, pair)
+    models: Floats
+    #: (region, pair): the mean over subjects.
+    mean: Floats
+    #: (region): how many subjects have it.
+    subjects: NDArray[np.int64]
+    #: Where these pairs lie among those of a `Group`.
+    pairs: NDArray[np.intp]
+
+    def narrow(self, group: Group) -> Iterator[Floats]:
+        """Each subject's RDMs on the step's pairs, with the step's gaps."""
+        gaps = np.isnan(self.mean) | np.isnan(self.models).any(axis=0)
+        for rdms in group:
+            own = rdms.take(self.pairs, axis=1)
+            own[gaps] = np.nan
+            yield own
+
+
+def settle(
+    models: Models,
+    surveys: Sequence[Survey],
+    *,
+    subjects: Sequence[str],
+    regions: Sequence[str],
+    stimuli: Sequence[str],
+    shared: bool,
+) -> Design:
+    """Average the subjects. With `shared`, a pair that one of them lacks is dropped for all."""
+    pairs = pairs_among(models.positions, len(stimuli))
+    total = reduce(np.add, (part.total for part in surveys))[:, pairs]
+    count = reduce(np.add, (part.counts for part in surveys))[:, pairs]
+    own = np.concatenate([part.pairs for part in surveys])
+    having = (own > 0).sum(axis=0)
+    for region, column in zip(regions, own.T, strict=True):
+        if absent := [subjects[n] for n in np.flatnonzero(column == 0).tolist()]:
+            note("missing RDM", f"Region {region!r} has no usable RDM for subject {some(absent)}.")
+
+    modelled = ~np.isnan(models.distances).any(axis=0)
+    anywhere = (count > 0).any(axis=0)
+    usable = (count == having[:, None]).all(axis=0) & anywhere if shared else anywhere
+    if lost := int((anywhere & ~usable & modelled).sum()):
+        gaps = np.where(own > 0, own.max() - own, 0).max(axis=1)
+        worst = [subjects[n] for n in np.argsort(-gaps, kind="stable") if gaps[n]] or subjects
+        cause = f"{lost:,} pairs are missing for some subjects (most for subject {some(worst)})"
+        remedy = 'set missing = "pairwise" to use each subject\'s own pairs'
+        if lost > (usable & modelled).sum():
+            raise InputError(
+                f"{cause}, which is more than all subjects share. Exclude them, or {remedy}.",
+                topic="no shared pairs",
+            )
+        note("missing pairs", f"{cause}, and are left out for all. To keep them, {remedy}.")
+
+    covered = covered_stimuli(np.where(usable & modelled, 0, np.nan))
+    if covered.sum() < LEAST_STIMULI:
+        raise InputError(
+            f"The brain's RDMs and the models share pairs of only {covered.sum()} stimuli, and a "
+            f"comparison needs {LEAST_STIMULI}. Check the RDMs for missing or constant distances.",
+            topic="no shared pairs",
+        )
+    names = np.array(models.stimuli, dtype=object)
+    if not covered.all():
+        note("dropped stimuli", f"No usable pair holds {some(names[~covered], 200)}.")
+    kept = pairs_among(np.flatnonzero(covered), len(covered))
+    mean = total / np.where(usable & (count > 0), count, np.nan)
+    return Design(
+        names[covered].tolist(),
+        models.names,
+        models.distances.take(kept, axis=1),
+        mean.take(kept, axis=1),
+        having,
+        pairs[kept],
+    )

@@ -1,0 +1,192 @@
+"""The tasks of an `rsa` step: over groups of subjects, and over shares of the permutations.
+
+Subjects are visited three times: for the mean RDM and the usable pairs, for their own
+correlations and pooled ranks, and for the noise ceilings. Groups follow from the sizes alone.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from itertools import islice
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from voxlex.job import Facts, Output
+from voxlex.problems import InputError, some
+from voxlex.tasks import Tasks
+from voxlex_jobs.rsa.bootstrap import bootstrap
+from voxlex_jobs.rsa.brain import Design, Group, Stored, settle, survey
+from voxlex_jobs.rsa.ceilings import own_ceilings, pooling_scores
+from voxlex_jobs.rsa.effects import Effects, choose_effects
+from voxlex_jobs.rsa.models import feature_rows, find_models, load_models
+from voxlex_jobs.rsa.output import Findings, rsa_output
+from voxlex_jobs.rsa.permutation import PermutationTest
+from voxlex_jobs.rsa.similarity import Floats, Method, compare, present_mean
+from voxlex_jobs.rsa.subjects import Resampled
+
+if TYPE_CHECKING:
+    from voxlex_jobs.rsa.job import Rsa
+
+#: The most tasks in one pass over the subjects, and over the permutations.
+_GROUPS, _SHARES = 32, 256
+#: Up to this many distances in all, subjects are read once and kept. Beyond it, each pass reads.
+_KEPT = 16_000_000
+#: The distances that a task works on at once.
+_BATCH = 500_000
+
+
+class _Own(NamedTuple):
+    """A group's correlations (subject, region, model), and its part of the pooled RDM."""
+
+    rho: Floats
+    total: Floats
+    counts: NDArray[np.int64]
+
+
+def add_tasks(job: "Rsa", facts: Facts, tasks: Tasks) -> Output:
+    stimuli, regions, names = facts["stimuli"], facts["regions"], facts["models"]
+    subjects, partial = job.brain.by("subject"), find_models(job.partial, names, "partial")
+    pairs = len(stimuli) * (len(stimuli) - 1) // 2
+    each = pairs * len(regions)
+    effort = each * (1 + job.bootstraps // 20)
+    size = max(-(-len(subjects) // _GROUPS), min(64, 2_000_000 // effort))
+    groups: list[Group] = [
+        Stored(subjects[at : at + size], regions, stimuli) for at in range(0, len(subjects), size)
+    ]
+    if each * len(subjects) <= _KEPT:
+        groups = [tasks.add(list, group) for group in groups]
+    # Tasks get the parameters without a thousand subjects' results.
+    job = job.model_copy(update={"brain": None})
+
+    design = tasks.add(
+        settle,
+        tasks.add(load_models, job.models, stimuli),
+        [tasks.add(survey, group) for group in groups],
+        subjects=facts["subjects"],
+        regions=regions,
+        stimuli=stimuli,
+        shared=job.missing == "shared",
+    )
+    test = tasks.add(_test, job, design, partial)
+    work = job.permutations * each * (2 + len(names))
+    shares = min(_SHARES, job.permutations, 2 + work // 4_000_000_000)
+    tallies = [tasks.add(PermutationTest.tally, test, n, shares) for n in range(shares)]
+
+    own = tasks.add(_join, [tasks.add(_own, g, design, job.method, partial) for g in groups])
+    ceilings = []
+    if len(subjects) > 1:
+        ceilings = [tasks.add(_ceilings, group, design, own, job.method) for group in groups]
+    effects = choose_effects(regions, names, job.differences)
+    draws = []
+    if job.bootstraps:
+        draws = [tasks.add(_resample, job, group, design, partial, effects) for group in groups]
+    return tasks.add(_finish, job, facts, design, test, tallies, own, ceilings, effects, draws)
+
+
+def _batches(group: Group, design: Design, each: int) -> Iterator[Floats]:
+    """A group's RDMs as (subject, region, pair), with about `_BATCH` / `each` subjects in each."""
+    subjects = design.narrow(group)
+    while batch := list(islice(subjects, max(1, _BATCH // each))):
+        yield np.stack(batch)
+
+
+def _test(job: "Rsa", design: Design, partial: Sequence[int]) -> PermutationTest:
+    blocks = None
+    if job.blocks is not None:
+        features = feature_rows(job.blocks.one(), design.stimuli)
+        if absent := [design.stimuli[n] for n in np.flatnonzero(np.isnan(features).any(axis=1))]:
+            raise InputError(
+                f"blocks has no value for {some(absent)}. Give every stimulus a block.",
+                topic="no block",
+            )
+        distinct, blocks = np.unique(features, axis=0, return_inverse=True)
+        if len(distinct) == len(features):
+            raise InputError(
+                "blocks puts each stimulus in a block of its own, so none can be permuted. Read "
+                'only the column that names the block, as in columns = ["category"].',
+                topic="no block",
+            )
+    return PermutationTest(
+        design.mean,
+        design.models,
+        method=job.method,
+        partial=partial,
+        permutations=job.permutations,
+        blocks=blocks,
+        seed=job.seed,
+        shuffle=job.shuffle,
+    )
+
+
+def _own(group: Group, design: Design, method: Method, partial: Sequence[int]) -> _Own:
+    rho, total, count = [], np.zeros_like(design.mean), np.zeros(design.mean.shape, np.int64)
+    for batch in _batches(group, design, design.mean.size):
+        rho.append(compare(batch, design.models, method=method, partial=partial))
+        scores = pooling_scores(batch, method=method)
+        total += np.nansum(scores, axis=0)
+        count += (~np.isnan(scores)).sum(axis=0)
+    return _Own(np.concatenate(rho), total, count)
+
+
+def _join(parts: Sequence[_Own]) -> _Own:
+    rho, total, count = zip(*parts, strict=True)
+    return _Own(np.concatenate(rho), reduce(np.add, total), reduce(np.add, count))
+
+
+def _ceilings(group: Group, design: Design, pooled: _Own, method: Method) -> Floats:
+    """(subject, bound, region)"""
+    terms = [
+        own_ceilings(
+            pooling_scores(batch, method=method), pooled.total, pooled.counts, method=method
+        )
+        for batch in _batches(group, design, 4 * design.mean.size)
+    ]
+    return np.concatenate(terms, axis=1).swapaxes(0, 1)
+
+
+def _resample(
+    job: "Rsa", group: Group, design: Design, partial: Sequence[int], effects: Effects
+) -> Resampled:
+    held = job.bootstraps * (len(design.mean) * len(design.names) + len(effects.first))
+
+    def draw(batch: Floats) -> Resampled:
+        rho = bootstrap(
+            batch,
+            design.models,
+            method=job.method,
+            partial=partial,
+            draws=job.bootstraps,
+            seed=job.seed,
+        )
+        return Resampled.of(effects.of(rho[1:]))
+
+    return Resampled.total(map(draw, _batches(group, design, max(design.mean.size, held))))
+
+
+def _finish(
+    job: "Rsa",
+    facts: Facts,
+    design: Design,
+    test: PermutationTest,
+    tallies: Sequence[NDArray[np.int64]],
+    own: _Own,
+    ceilings: Sequence[Floats],
+    effects: Effects,
+    draws: Sequence[Resampled],
+) -> Output:
+    bounds = np.full((2, len(design.mean)), np.nan)
+    if ceilings:
+        bounds = np.where(design.subjects > 1, present_mean(np.concatenate(ceilings)), np.nan)
+    findings = Findings(
+        subjects=facts["subjects"],
+        regions=facts["regions"],
+        design=design,
+        test=test,
+        tested=test.conclude(tallies),
+        own=own.rho,
+        ceilings=bounds,
+        effects=effects,
+        resampled=Resampled.total(draws) if draws else None,
+    )
+    return rsa_output(job, findings)

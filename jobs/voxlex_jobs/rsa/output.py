@@ -1,0 +1,140 @@
+"""The tables and the methods paragraph of an `rsa` step."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from voxlex.job import Output
+from voxlex_jobs.rsa.brain import Design
+from voxlex_jobs.rsa.effects import Effects
+from voxlex_jobs.rsa.permutation import PermutationTest, Tested
+from voxlex_jobs.rsa.similarity import Floats, covariates_of
+from voxlex_jobs.rsa.subjects import Resampled, interval, sign_flip_test
+from voxlex_jobs.stats.corrections import holm
+
+if TYPE_CHECKING:
+    from voxlex_jobs.rsa.job import Rsa
+
+_PAIR_SHUFFLE = "pair shuffle (too many false positives)"
+_NAMES = {"spearman": "Spearman's rho", "pearson": "Pearson's r", "rho-a": "Spearman's rho-a"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Findings:
+    """What the tasks of a step found."""
+
+    subjects: list[str]
+    regions: list[str]
+    design: Design
+    test: PermutationTest
+    tested: Tested
+    #: (subject, region, model)
+    own: Floats
+    #: (bound, region)
+    ceilings: Floats
+    effects: Effects
+    resampled: Resampled | None
+
+
+def rsa_output(job: "Rsa", found: Findings) -> Output:
+    design, names, effects = found.design, found.design.names, found.effects
+    region = np.repeat(np.array(found.regions, dtype=object), len(names))
+    model = np.tile(np.array(names, dtype=object), len(found.regions))
+    cells, differences = slice(len(model)), slice(len(model), None)
+
+    values = effects.of(found.own)
+    spread = interval(values, resampled=found.resampled, stimuli=len(design.stimuli))
+    flips: dict[str, Any] = {"permutations": job.permutations, "seed": job.seed}
+    p_cells, p_cells_fwe = sign_flip_test(values[:, cells], **flips)
+    p_apart, p_apart_fwe = sign_flip_test(values[:, differences], two_sided=True, **flips)
+    # The ceilings bound a plain correlation, and say nothing about a partial one.
+    plain = [not covariates_of(n, found.test.partial) for n in range(len(names))]
+    low, high = np.where(plain, found.ceilings[:, :, None], np.nan).reshape(2, -1)
+
+    def bounds(rows: slice) -> dict[str, Floats]:
+        return {"se": spread.se[rows], "ci_low": spread.low[rows], "ci_high": spread.high[rows]}
+
+    main: dict[str, Any] = {
+        "region": region,
+        "model": model,
+        "n_stimuli": np.full(len(model), len(design.stimuli)),
+        "n_subjects": np.repeat(design.subjects, len(names)),
+        **{name: column.ravel() for name, column in found.tested._asdict().items()},
+        "rho_subjects": spread.mean[cells],
+        "p_subjects": p_cells,
+        "ceiling_low": low,
+        "ceiling_high": high,
+    }
+    if job.shuffle == "pairs":
+        main["test"] = [_PAIR_SHUFFLE] * len(model)
+    intervals = {name: main[name] for name in ("region", "model", "rho_subjects")}
+    intervals |= {**bounds(cells), "p_subjects": p_cells, "p_subjects_fwe": p_cells_fwe}
+    tables = {"rsa": main, "rsa_intervals": intervals}
+    if len(effects.first):
+        tables["rsa_differences"] = {
+            "region": region[effects.first],
+            "model": model[effects.first],
+            "other_region": region[effects.second],
+            "other_model": model[effects.second],
+            "n_subjects": (~np.isnan(values[:, differences])).sum(axis=0),
+            "difference": spread.mean[differences],
+            **bounds(differences),
+            "p_subjects": p_apart,
+            "p_subjects_fwe": p_apart_fwe,
+        }
+        if found.resampled is not None:
+            p = spread.p[differences]
+            tables["rsa_differences"] |= {"p_bootstrap": p, "p_bootstrap_fwe": holm(p)}
+
+    used = ~np.isnan(design.models).any(axis=0) & ~np.isnan(design.mean).all(axis=0)
+    return Output(
+        arrays={"correlation": (("subject", "region", "model"), found.own)},
+        coords={
+            "subject": found.subjects,
+            "region": found.regions,
+            "model": names,
+            "stimulus": design.stimuli,
+        },
+        attrs={"method": job.method, "shuffle": job.shuffle, "partial": job.partial},
+        metrics={
+            "stimuli": len(design.stimuli),
+            "pairs": int(used.sum()),
+            "orders": len(found.test.orders),
+            "exact": found.test.orders.exhaustive,
+        },
+        tables=tables,
+        methods=_methods(job, found),
+    )
+
+
+def _methods(job: "Rsa", found: Findings) -> str:
+    orders, several = found.test.orders, len(found.subjects) > 1
+    count = f"all {len(orders):,}" if orders.exhaustive else f"{job.permutations:,} random"
+    text = (
+        f"The {'mean RDM over subjects' if several else 'RDM'} was compared with each model on "
+        f"{len(found.design.stimuli):,} stimuli by {_NAMES[job.method]} (Kriegeskorte et al., 2008)"
+    )
+    if job.partial:
+        text += f", with {', '.join(job.partial)} partialled out of the other models"
+    if job.shuffle == "pairs":
+        text += (
+            f". One-sided p-values come from {count} shuffles of the pairs, a test that ignores "
+            "their dependence and gives too many false positives"
+        )
+    else:
+        text += f". One-sided p-values come from {count} permutations of the stimuli"
+    text += " within blocks" * (job.blocks is not None)
+    text += ", applied to the covariates' residuals" * bool(job.partial)
+    text += ", with family-wise error controlled by the maximum over regions and models."
+    if several:
+        text += (
+            " Subjects' own correlations and their differences were tested by flipping signs, "
+            "and noise ceilings follow Nili et al. (2014)."
+        )
+    if job.bootstraps:
+        over = "subjects and stimuli" if several else "stimuli"
+        text += f" 95% intervals come from a bootstrap of {over}, with {job.bootstraps:,} draws."
+    elif several:
+        text += " 95% intervals are t intervals over subjects."
+    return text
