@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 from difflib import get_close_matches
+from typing import Literal
 
 from sqlalchemy import BigInteger, ColumnElement, Select, case, cast, func, or_, select
 
@@ -10,6 +11,7 @@ from voxlex_catalog import schema as db
 from voxlex_catalog.errors import WorkspaceError
 from voxlex_catalog.index import Index, Row
 
+By = Literal["step", "subject", "both"]
 STATES = ("computed", "reused", "pending", "failed", "blocked")
 
 
@@ -142,7 +144,7 @@ def exclusions(index: Index, ref: StepRef) -> list[Row]:
     return index.rows(query.where(table.run_id == ref.run_id, table.step == ref.step))
 
 
-def usage(index: Index, run_id: str, by: str) -> list[Row]:
+def usage(index: Index, run_id: str, by: By) -> list[Row]:
     """What a run's results took when they were computed, the slowest first."""
     groups = [db.run_units.c[name] for name in ("step", "subject") if by in (name, "both")]
     unit = db.units.c

@@ -42,6 +42,10 @@ class Kind:
         """
         return iter(())
 
+    def subject_figures(self, results: Results) -> Iterator[tuple[str, "Figure"]]:
+        """Small figures of one subject's results, for the report's quality control."""
+        return iter(())
+
     def html(self, results: Results) -> str:
         """An escaped, self-contained fragment that the report shows in place of the figures."""
         return ""

@@ -1,12 +1,22 @@
 """A workspace or a step at a glance, from the index and a few manifests."""
 
-from voxlex.results import Result, Results
+from voxlex.results import Result, Results, Wanted
 from voxlex_catalog import lookup
 from voxlex_catalog.index import Index, Row
 from voxlex_catalog.lookup import StepRef
 
 #: A step's overview reads the manifests of this many units at most.
 SAMPLE = 50
+
+
+def stored_results(index: Index, ref: StepRef, **labels: Wanted) -> tuple[Results, list[Result]]:
+    """A step's results, and those of its units that have none."""
+    kind, units = lookup.step_record(index, ref)["kind"], lookup.step_units(index, ref)
+    every = (Result(index.storage, u["key"], kind, u["labels"], u["sweep"]) for u in units)
+    wanted = Results(every, ref.step).where(**labels)
+    stored = index.storage.published({result.key for result in wanted})
+    lacking = [result for result in wanted if result.key not in stored]
+    return Results((result for result in wanted if result.key in stored), ref.step), lacking
 
 
 def workspace_overview(index: Index, run: str | None = None) -> list[Row]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,9 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from voxlex.store import Array
+
+#: A label's value, or several, by which results are chosen.
+Wanted = Label | Sequence[Label]
 
 
 class Result:
@@ -146,6 +150,12 @@ class Results:
     def __repr__(self) -> str:
         return f"<{len(self)} results of step {self.step!r}>"
 
+    def _repr_html_(self) -> str:
+        import pandas as pd
+
+        units = pd.DataFrame([{**r.sweep, **r.labels, **r.metrics} for r in self._results[:20]])
+        return f"<p>{escape(repr(self))}</p>{units.to_html(index=False)}"
+
     @property
     def kind(self) -> str:
         return self[0].kind
@@ -175,7 +185,7 @@ class Results:
         """The distinct values of one label."""
         return [v for v in dict.fromkeys(result.label(name) for result in self) if v is not None]
 
-    def where(self, **labels: Label | Sequence[Label]) -> "Results":
+    def where(self, **labels: Wanted) -> "Results":
         """Those with the given labels. A value may be a list."""
         kept = self
         for name, wanted in labels.items():

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
@@ -38,8 +38,7 @@ class Step:
 
     def references(self) -> list[str]:
         """What follows `@` in its parameters."""
-        texts = _texts([self.parameters, self.sweep])
-        return list(dict.fromkeys(text[1:] for text in texts if text.startswith("@")))
+        return list(dict.fromkeys(references([self.parameters, self.sweep]).values()))
 
     def settings(self) -> list[dict[str, Any]]:
         """Every combination of the swept values; one empty one without a sweep."""
@@ -156,12 +155,13 @@ def _in_order(steps: dict[str, Step]) -> dict[str, Step]:
     return ordered
 
 
-def _texts(value: Any) -> Iterator[str]:
+def references(value: Any, role: str = "") -> dict[str, str]:
+    """The step names that follow `@` anywhere in a value, by where they stand."""
     if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list | tuple):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts(item)
+        return {role: value[1:]} if value.startswith("@") else {}
+    items = enumerate(value) if isinstance(value, list | tuple) else ()
+    inside = value.items() if isinstance(value, dict) else items
+    return {k: v for name, item in inside for k, v in references(item, f"{role}.{name}").items()}
 
 
 def as_json(value: Any) -> str:

@@ -4,14 +4,15 @@ import os
 import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING
+from html import escape
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from voxlex.problems import InputError, suggest
-from voxlex.registry import find_kind
-from voxlex.results import Result, Results, describe
+from voxlex import sweeps
+from voxlex.problems import InputError
+from voxlex.results import Results, Wanted, describe
 from voxlex_catalog.errors import WorkspaceError
 from voxlex_catalog.layout import is_workspace
-from voxlex_catalog.manifest import Label
 from voxlex_catalog.runs import RunLog, run_names
 from voxlex_catalog.storage import open_storage
 
@@ -19,13 +20,15 @@ if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
     from distributed import Client
+    from matplotlib.figure import Figure
 
     from voxlex.checking import Check
+    from voxlex.diff import Difference
+    from voxlex.reproduce import Reproduction
     from voxlex.study import StudyLike
     from voxlex.summary import Summary
     from voxlex_catalog.index import Index
-
-Wanted = Label | Sequence[Label]
+    from voxlex_catalog.lookup import By
 
 
 class Workspace:
@@ -121,62 +124,144 @@ class Workspace:
                 )
 
     def results(self, step: str, **labels: Wanted) -> Results:
-        """A step's stored results. If some of its units have none, it warns."""
-        from voxlex_catalog.lookup import find_step, step_record, step_units
+        """A step's stored results, with their manifests. If some units have none, it warns."""
+        return self._find(step, labels)[0]
+
+    def _find(self, step: str, labels: dict[str, Wanted]) -> tuple[Results, str]:
+        """A step's results, and the id of the run that they were found in."""
+        from voxlex.overview import stored_results
+        from voxlex_catalog.lookup import find_step
 
         index = self.index()
         ref = find_step(index, step)
-        kind, units = step_record(index, ref)["kind"], step_units(index, ref)
-        every = [Result(self.storage, u["key"], kind, u["labels"], u["sweep"]) for u in units]
-        wanted = Results(every, ref.step).where(**labels)
-        stored = self.storage.published({result.key for result in wanted})
-        if lacking := [result for result in wanted if result.key not in stored]:
+        results, lacking = stored_results(index, ref, **labels)
+        if lacking:
             example = describe(lacking[0].labels)
             message = (
-                f"Step {ref.step!r} has no result for {len(lacking):,} of its {len(wanted):,} "
-                f"units{example and f', such as {example}'}. `voxlex status` says why, and "
-                "running the study again computes them."
+                f"Step {ref.step!r} has no result for {len(lacking):,} of its "
+                f"{len(results) + len(lacking):,} units{example and f', such as {example}'}. "
+                "`voxlex status` says why, and running the study again computes them."
             )
-            if not stored:
+            if not results:
                 raise WorkspaceError(message)
-            warnings.warn(message, stacklevel=3)
-        return Results((result for result in wanted if result.key in stored), ref.step)
+            warnings.warn(message, stacklevel=4)
+        return results, ref.run_id
 
     def open(self, step: str, **labels: Wanted) -> "xr.Dataset":
         """A step's arrays, lazily. Swept parameters are the first dimensions."""
-        from voxlex.sweeps import open_all
-
-        results = self.results(step, **labels)
-        return open_all(find_kind(results.kind), results)
+        return sweeps.open_all(self.results(step, **labels))
 
     def tables(self, step: str, **labels: Wanted) -> dict[str, "pd.DataFrame"]:
         """All of a step's tables, the main one first. Swept parameters are the first columns."""
-        from voxlex.sweeps import tables_of_all
-
-        results = self.results(step, **labels)
-        return tables_of_all(find_kind(results.kind), results)
+        return sweeps.all_tables(self.results(step, **labels))
 
     def table(self, step: str, name: str | None = None, **labels: Wanted) -> "pd.DataFrame":
         """A step's main table, or another of its `tables`."""
-        tables = self.tables(step, **labels)
-        if not tables:
-            raise InputError(f"Step {step!r} has no table. Open it, or export it as NetCDF.")
-        if name is not None and name not in tables:
-            raise InputError(f"Step {step!r} has no table {name!r}. {suggest(name, tables)}")
-        return tables[name or next(iter(tables))]
+        return sweeps.choose_table(self.results(step, **labels), name)
+
+    def plot(self, step: str, figure: int = 1, **labels: Wanted) -> "Figure":
+        """A step's main figure, or a later one."""
+        from voxlex.figures import for_notebook
+
+        return for_notebook(sweeps.choose_figure(self.results(step, **labels), figure))
 
     def metrics(self, step: str) -> "pd.DataFrame":
         """One row for each unit, and one column for each figure that was recorded."""
-        import pandas as pd
-
         from voxlex_catalog.lookup import find_step, step_metrics
 
         index = self.index()
-        return pd.DataFrame(step_metrics(index, find_step(index, step)))
+        return _frame(step_metrics(index, find_step(index, step)))
 
     def query(self, sql: str) -> "pd.DataFrame":
         """Read-only SQL over the catalog. docs/catalog.md lists the tables and views."""
-        import pandas as pd
-
         columns, rows = self.index().query(sql)
-        return pd.DataFrame(rows, columns=columns)
+        return _frame(rows, columns)
+
+    def ls(self, run: str | None = None) -> "pd.DataFrame":
+        """Each step in the latest run that has it, or one run's steps."""
+        from voxlex.overview import workspace_overview
+
+        return _frame(workspace_overview(self.index(), run))
+
+    def runs(self) -> "pd.DataFrame":
+        """The runs, the latest first."""
+        from voxlex_catalog.lookup import list_runs
+
+        return _frame(list_runs(self.index()))
+
+    def usage(self, run: str = "latest", *, by: "By" = "step") -> "pd.DataFrame":
+        """The seconds, peak memory and bytes that a run's results took."""
+        from voxlex_catalog.lookup import find_run, usage
+
+        index = self.index()
+        return _frame(usage(index, find_run(index, run)["run_id"], by))
+
+    def lineage(self, step: str, **labels: Wanted) -> dict[str, Any]:
+        """Every unit and input file behind a step, with checksums, parameters and versions."""
+        from voxlex_catalog.lineage import lineage, packages
+
+        results, run_id = self._find(step, labels)
+        units = lineage(self.storage, run_id, (result.key for result in results))
+        files = {file["path"]: file for unit in units for file in unit["files"].values()}
+        about = {"step": results.step, "run_id": run_id, "packages": packages(units)}
+        return about | {"files": list(files.values()), "units": units}
+
+    def depends(self, file: str | os.PathLike[str]) -> "pd.DataFrame":
+        """The results that depend on a file, given by its path, name or SHA-256."""
+        from voxlex_catalog.lineage import dependents
+
+        return _frame(dependents(self.index(), os.fspath(file)))
+
+    def diff(self, old: str = "previous", new: str = "latest") -> "list[Difference]":
+        """Why two runs or two steps differ, and how far the numbers moved."""
+        from voxlex.diff import diff
+
+        return diff(self.index(), old, new)
+
+    def reproduce(self, step: str, **labels: Wanted) -> "list[Reproduction]":
+        """Compute a step again in this process, from its manifests alone, and compare."""
+        from voxlex.clusters.local import local_client
+        from voxlex.reproduce import reproduce
+
+        results, run_id = self._find(step, labels)
+        with local_client() as client:
+            return reproduce(results, run_id, client)
+
+    def export(
+        self,
+        step: str,
+        file: str | os.PathLike[str],
+        *,
+        table: str | None = None,
+        figure: int = 1,
+        force: bool = False,
+        **labels: Wanted,
+    ) -> list[Path]:
+        """Write a step in the format that the extension names, and give the files written."""
+        from voxlex.sharing.export import export
+
+        results, run_id = self._find(step, labels)
+        return export(results, run_id, Path(file), table=table, figure=figure, force=force)
+
+    def report(
+        self,
+        file: str | os.PathLike[str],
+        *,
+        run: str = "latest",
+        subjects: Sequence[str] = (),
+        force: bool = False,
+    ) -> Path:
+        """Write one run as a self-contained HTML file. An earlier report there is replaced."""
+        from voxlex.sharing.report import write_report
+
+        return write_report(self.index(), run, Path(file), subjects=subjects, force=force)
+
+    def _repr_html_(self) -> str:
+        steps = self.ls().to_html(index=False) if is_workspace(self.storage) else "Nothing yet."
+        return f"<p><code>{escape(repr(self))}</code></p>{steps}"
+
+
+def _frame(rows: Sequence[Any], columns: Sequence[str] | None = None) -> "pd.DataFrame":
+    import pandas as pd
+
+    return pd.DataFrame(rows, columns=None if columns is None else list(columns))

@@ -2,7 +2,6 @@
 
 import csv
 import sys
-from typing import Literal
 
 from voxlex.cli.options import JsonOption, WorkspaceOption
 from voxlex.cli.output import heading, print_json, print_table, say
@@ -107,7 +106,7 @@ def usage(
     run: str = "latest",
     /,
     *,
-    by: Literal["step", "subject", "both"] = "step",
+    by: lookup.By = "step",
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:

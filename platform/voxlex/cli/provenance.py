@@ -1,0 +1,147 @@
+"""Commands that say where results came from."""
+
+from dataclasses import asdict
+from pathlib import PurePath
+
+from voxlex.cli.options import (
+    JsonOption,
+    SubjectOption,
+    WhereOption,
+    WorkspaceOption,
+    chosen_labels,
+)
+from voxlex.cli.output import heading, print_json, print_table, say
+from voxlex.problems import some
+from voxlex.results import describe
+from voxlex.wording import cell, counted
+from voxlex.workspace import Workspace
+from voxlex_catalog.lineage import by_step, dependents
+
+FILES = 40
+
+
+def lineage(
+    step: str,
+    /,
+    *,
+    subject: SubjectOption = None,
+    where: WhereOption = (),
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Trace a step back to each input file and its checksum. `--json` leaves nothing out.
+
+    Parameters
+    ----------
+    step
+        A step's name, or RUN:STEP.
+    """
+    found = Workspace(workspace).lineage(step, **chosen_labels(subject, where))
+    if as_json:
+        return print_json(found)
+    for one in by_step(found["units"]):
+        sources = f" ← {', '.join(one['from'])}" if one["from"] else ""
+        job = f"{one['job']} version {one['version']}, {counted(one['units'], 'unit')}"
+        heading(f"{one['step']} ({job}){sources}")
+        for name, values in one["parameters"].items():
+            say(f"  {name} = {some(map(cell, values), 5)}")
+        for topic, count in one["warnings"].items():
+            say(f"  warning: {topic} ({count:,})")
+        for file in one["files"][:FILES]:
+            say(f"  {file['sha256'][:12]}  {PurePath(file['path']).name}")
+        if len(one["files"]) > FILES:
+            say(f"  … and {len(one['files']) - FILES:,} more files; see --subject or --json")
+    versions = ", ".join(f"{name} {version}" for name, version in found["packages"].items())
+    return say(f"\nRun {found['run_id']}. Checksums are SHA-256. Packages: {versions}.")
+
+
+def depends(
+    file: str, /, *, workspace: WorkspaceOption = None, as_json: JsonOption = False
+) -> None:
+    """List the results, in every run, that depend on an input file.
+
+    Parameters
+    ----------
+    file
+        The file's path, its name, or the start of its SHA-256.
+    """
+    rows = dependents(Workspace(workspace).index(), file)
+    if as_json:
+        return print_json(rows)
+    groups: dict[tuple[str, ...], list[str]] = {}
+    for row in rows:
+        place = row["study"], row["name"] or row["run_id"], row["step"]
+        groups.setdefault(place, []).append(describe(row["labels"]) or "all")
+    print_table(
+        [
+            {"study": study, "run": run, "step": step, "units": len(units)}
+            | {"which": "; ".join(units[:3]) + "; …" * (len(units) > 3)}
+            for (study, run, step), units in groups.items()
+        ]
+    )
+    return None if rows else say(f"No result depends on {file}.")
+
+
+def diff(
+    old: str = "previous",
+    new: str = "latest",
+    /,
+    *,
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Say why two runs or two steps differ, and how far the numbers moved.
+
+    Parameters
+    ----------
+    old
+        A run's name or id, a step, or RUN:STEP.
+    new
+        What to compare it with.
+    """
+    found = Workspace(workspace).diff(old, new)
+    if as_json:
+        return print_json([asdict(difference) for difference in found])
+    for difference in found:
+        if difference.reasons:
+            heading(difference.step)
+            say("\n".join(f"  {reason}" for reason in difference.reasons))
+            say(f"  {_moved(difference.moved) or 'No number moved.'}")
+    same = [difference.step for difference in found if not difference.reasons]
+    return say(f"The same: {', '.join(same)}.") if same else None
+
+
+def _moved(moved: dict[str, float]) -> str:
+    return "\n  ".join(
+        f"{name} moved by up to {change:.3g}" if change == change else f"{name} has other entries"
+        for name, change in moved.items()
+    )
+
+
+def reproduce(
+    step: str,
+    /,
+    *,
+    subject: SubjectOption = None,
+    where: WhereOption = (),
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> int:
+    """Compute a step again from its manifests alone, and compare. The workspace is not changed.
+
+    The exit status is 0 only if every number is the same, bit for bit.
+
+    Parameters
+    ----------
+    step
+        A step's name, or RUN:STEP.
+    """
+    found = Workspace(workspace).reproduce(step, **chosen_labels(subject, where))
+    others = [one for one in found if not one.identical]
+    if as_json:
+        print_json([asdict(one) for one in found])
+    else:
+        for one in others:
+            say(f"{describe(one.labels) or step}:\n  {one.error or _moved(one.moved)}")
+        say(f"{len(found) - len(others):,} of {counted(len(found), 'unit')} came out identical.")
+    return bool(others)

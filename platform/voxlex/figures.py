@@ -1,0 +1,49 @@
+"""The style in which every kind's figures are drawn and saved."""
+
+import io
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any
+
+import matplotlib as mpl
+from matplotlib.figure import Figure
+
+STYLE: dict[Any, Any] = {
+    # A label such as `$5 and $10` is text, not a formula.
+    "text.parse_math": False,
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    # Okabe and Ito's colours, which people with any common colour blindness can tell apart.
+    "axes.prop_cycle": mpl.cycler(
+        color=["#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#555555"]
+    ),
+    "legend.frameon": False,
+    "pdf.fonttype": 42,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "voxlex",
+}
+
+
+def drawn(
+    figures: Iterable[tuple[str, Figure]], most: int | None = None
+) -> list[tuple[str, Figure]]:
+    """Run a kind's generator of figures in the house style."""
+    with mpl.rc_context(STYLE):
+        return list(islice(figures, most))
+
+
+def render(figure: Figure, format_: str, dpi: int = 300) -> bytes:
+    buffer = io.BytesIO()
+    with mpl.rc_context(STYLE):
+        figure.savefig(buffer, format=format_, dpi=dpi, bbox_inches="tight")
+    return buffer.getvalue()
+
+
+def for_notebook(figure: Figure) -> Figure:
+    """Ticks are made when a figure is first drawn, and Jupyter shows only figures of pyplot's."""
+    with mpl.rc_context(STYLE):
+        figure.draw_without_rendering()
+    figure._repr_png_ = lambda: render(figure, "png", 110)  # type: ignore[attr-defined]
+    return figure

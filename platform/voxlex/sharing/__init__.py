@@ -1,0 +1,1 @@
+"""Results on their way out of a workspace: exported files and the report."""

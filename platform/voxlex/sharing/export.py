@@ -1,0 +1,101 @@
+"""A step as a file, in the format that its extension names."""
+
+import json
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from voxlex.problems import InputError
+from voxlex.registry import find_kind
+from voxlex.results import Results
+from voxlex.sharing.files import write_safely
+from voxlex.spreadsheet import as_text
+from voxlex.sweeps import choose_figure, choose_table, one_setting, open_all
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+XLSX_ROWS = 1_048_575
+
+
+def export(
+    results: Results, run_id: str, file: Path, *, table: str | None, figure: int, force: bool
+) -> list[Path]:
+    kind = find_kind(results.kind)
+    writers: dict[str, Callable[[Path], object]] = {".nc": partial(_netcdf, results)}
+    for ending, write in _TABLES.items():
+        writers[ending] = lambda path, w=write: w(choose_table(results, table), path)  # type: ignore[misc]
+    for ending in (".svg", ".pdf", ".png"):
+        writers[ending] = partial(_figure, results, figure)
+    for ending in (".prov.json", ".provn"):
+        writers[ending] = partial(_prov, results, run_id)
+    for ending, exporter in kind.exports().items():
+        writers[ending] = lambda path, e=exporter: e(one_setting(results), path)  # type: ignore[misc]
+    writers.setdefault(".json", writers[".prov.json"])
+    endings = [ending for ending in writers if file.name.lower().endswith(ending)]
+    if not endings:
+        raise InputError(f"Step {results.step!r} exports as {', '.join(writers)}, not {file.name}.")
+    try:
+        return write_safely(file, writers[max(endings, key=len)], force=force)
+    except ImportError:
+        raise InputError(f"Writing {file.name} needs voxlex's `export` extra.") from None
+
+
+def _delimited(table: "pd.DataFrame", path: Path, **options: Any) -> None:
+    texts = table.select_dtypes(exclude=["number", "bool"])
+    safe = table.assign(**{str(c): texts[c].astype(object).map(as_text) for c in texts})
+    safe.rename(columns=as_text).to_csv(path, index=False, **options)
+
+
+def _xlsx(table: "pd.DataFrame", path: Path) -> None:
+    """Cells have types here, so `01` and `=1+1` stay exactly as they are."""
+    import pandas as pd
+
+    if len(table) > XLSX_ROWS:
+        raise InputError(f"{len(table):,} rows do not fit in a spreadsheet. Export .tsv.")
+    with pd.ExcelWriter(path, engine="openpyxl") as writer:
+        table.to_excel(writer, index=False)
+        for row in writer.book.active.iter_rows():
+            for cell in row:
+                if cell.data_type in ("f", "e"):
+                    cell.data_type = "s"
+
+
+_TABLES: dict[str, Callable[["pd.DataFrame", Path], None]] = {
+    ".tsv": partial(_delimited, sep="\t", na_rep="n/a"),
+    ".tsv.gz": partial(_delimited, sep="\t", na_rep="n/a"),
+    ".csv": _delimited,
+    ".xlsx": _xlsx,
+    ".parquet": lambda table, path: table.to_parquet(path, index=False),
+}
+
+
+def _netcdf(results: Results, path: Path) -> None:
+    import dask
+    import h5netcdf  # noqa: F401
+
+    dataset = open_all(results).copy()
+    for holder in (dataset, *dataset.variables.values()):
+        # NetCDF's attributes are numbers and text, so the rest is written as JSON.
+        holder.attrs = {
+            name: value if type(value) in (str, int, float) else json.dumps(value, default=str)
+            for name, value in holder.attrs.items()
+        }
+    with dask.config.set(scheduler="synchronous"):
+        dataset.to_netcdf(path, engine="h5netcdf")
+
+
+def _figure(results: Results, number: int, path: Path) -> None:
+    from voxlex.figures import render
+
+    path.write_bytes(render(choose_figure(results, number), path.suffix[1:].lower()))
+
+
+def _prov(results: Results, run_id: str, path: Path) -> None:
+    from voxlex.sharing.w3c import document
+    from voxlex_catalog.lineage import lineage
+
+    units = lineage(results[0].storage, run_id, (result.key for result in results))
+    format_ = "provn" if path.suffix.lower() == ".provn" else "json"
+    path.write_text(str(document(units).serialize(format=format_)), encoding="utf-8")

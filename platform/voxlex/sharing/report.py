@@ -1,0 +1,164 @@
+"""One run as a single HTML file that opens offline."""
+
+from base64 import b64encode
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PurePath
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.figure import Figure
+
+from voxlex import wording
+from voxlex.figures import drawn, render
+from voxlex.overview import step_overview, stored_results
+from voxlex.registry import find_kind
+from voxlex.results import Results, describe
+from voxlex.sharing import flowchart, quality
+from voxlex.sharing.files import write_safely
+from voxlex.study import references
+from voxlex.sweeps import all_tables
+from voxlex_catalog import lookup
+from voxlex_catalog.index import Index, Row
+from voxlex_catalog.lineage import packages, placements
+from voxlex_catalog.lookup import StepRef
+
+# These keep the file small and readable however large the study is. The page says what it cut.
+ROWS, COLUMNS, FILES, SUBJECT_FIGURES, SETTINGS = 60, 24, 2000, 30, 4
+
+SIGNATURE = '<!doctype html>\n<meta name="generator" content="voxlex">'
+
+
+@dataclass
+class Section:
+    """One step."""
+
+    about: Row
+    results: Results
+    headline: bool
+    tables: list[Row] = field(default_factory=list)
+    #: (caption, data URL)
+    figures: list[tuple[str, str]] = field(default_factory=list)
+    fragments: list[tuple[str, str]] = field(default_factory=list)
+
+
+def write_report(
+    index: Index, run: str, file: Path, *, subjects: Sequence[str], force: bool
+) -> Path:
+    force = force or _is_report(file)
+    record = lookup.find_run(index, run)
+
+    def write(path: Path) -> None:
+        path.write_text(_page(index, record, subjects), encoding="utf-8")
+
+    return write_safely(file, write, force=force)[0]
+
+
+def _is_report(file: Path) -> bool:
+    if not file.is_file():
+        return False
+    with file.open("rb") as stream:
+        return stream.read(len(SIGNATURE)) == SIGNATURE.encode()
+
+
+def _page(index: Index, run: Row, first_subjects: Sequence[str]) -> str:
+    steps = lookup.list_steps(index, run["run_id"])
+    sections = [_section(index, StepRef(run["run_id"], step["step"])) for step in steps]
+    stored = [section.results for section in sections if section.results]
+    names = [step["step"] for step in steps]
+    needs = {
+        s["step"]: [n for n in names if n in references(s["parameters"]).values()] for s in steps
+    }
+    subjects = _subjects(stored, first_subjects)
+    templates = Environment(
+        loader=PackageLoader("voxlex.sharing", ""),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {n: getattr(wording, n) for n in ("cell", "size", "duration", "counted")}
+    templates.filters["describe"] = describe
+    return SIGNATURE + templates.get_template("report.html").render(
+        run=run,
+        sections=sections,
+        methods=_methods(stored),
+        citations=sorted(
+            {c for results in stored for r in results for c in r.manifest["citations"]}
+        ),
+        subjects=subjects,
+        quality_columns=list(dict.fromkeys(c for subject in subjects for c in subject.values)),
+        chart=flowchart.lay_out(needs),
+        box=(flowchart.WIDTH, flowchart.HEIGHT),
+        usage=lookup.usage(index, run["run_id"], "step"),
+        files=_files(index, run["run_id"], stored),
+        most_files=FILES,
+        packages=packages(result.manifest for results in stored for result in results),
+    )
+
+
+def _section(index: Index, ref: StepRef) -> Section:
+    about = step_overview(index, str(ref))
+    results, _ = stored_results(index, ref)
+    kind = find_kind(about["kind"])
+    section = Section(about, results, kind.headline)
+    if not results:
+        return section
+    for name, table in all_tables(results).items():
+        part = table.iloc[:ROWS, :COLUMNS]
+        # A column that says nothing is left out, but a table of nothing keeps its headings.
+        part = part.dropna(axis=1, how="all") if len(part) else part
+        rows = part.astype(object).to_numpy().tolist()
+        section.tables.append(
+            {"name": name, "columns": list(part), "rows": rows, "shape": table.shape}
+        )
+    for variant in results.variants()[:SETTINGS]:
+        setting = describe(variant[0].sweep)
+        if fragment := kind.html(variant):
+            section.fragments.append((setting, fragment))
+        else:
+            section.figures += _pictures(
+                kind.figures(variant), setting and f"With {setting}. ", 150
+            )
+    return section
+
+
+def _pictures(figures: Iterable[tuple[str, Figure]], lead: str, dpi: int) -> list[tuple[str, str]]:
+    return [
+        (lead + caption, "data:image/png;base64," + b64encode(render(figure, "png", dpi)).decode())
+        for caption, figure in drawn(figures)
+    ]
+
+
+def _subjects(stored: list[Results], first: Sequence[str]) -> list[quality.Subject]:
+    subjects = sorted(quality.assess(stored), key=lambda subject: subject.label not in first)
+    for subject in subjects[: max(SUBJECT_FIGURES, len(first))]:
+        for results in stored:
+            if subject.label in results.values("subject"):
+                own = results.where(subject=subject.label).variants()[0]
+                subject.figures += _pictures(find_kind(own.kind).subject_figures(own), "", 100)
+    return subjects
+
+
+def _methods(stored: list[Results]) -> list[str]:
+    """Each step's own words. Where units were treated differently, the counts say so."""
+    sentences: dict[str, None] = {}
+    for results in stored:
+        counts = Counter(r.manifest["methods"] for r in results if r.manifest["methods"])
+        for text, count in counts.most_common(SETTINGS):
+            share = f" [{count} of {len(results)} units of {results.step}]" * (len(counts) > 1)
+            sentences[text + share] = None
+    return list(sentences)
+
+
+def _files(index: Index, run_id: str, stored: list[Results]) -> list[dict[str, Any]]:
+    placed = placements(index.storage, run_id)
+    files = {
+        placed[result.key][1]["paths"][role]: source
+        for results in stored
+        for result in results
+        for role, source in result.manifest["files"].items()
+    }
+    # Folders stay out of a file that is meant to be sent to others.
+    return [source | {"name": PurePath(path).name} for path, source in files.items()]
