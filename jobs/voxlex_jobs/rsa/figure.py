@@ -20,7 +20,7 @@ _AXIS = {"spearman": "Spearman's ρ", "pearson": "Pearson's r", "rho-a": "Spearm
 
 
 def bars(results: Results) -> tuple[str, Figure]:
-    """A panel for each region, and its caption. `rho` is not drawn: the ceilings do not bound it."""
+    """A caption, and a panel for each region. `rho` is left out: the ceilings do not bound it."""
     result, tables = results.one(), results.tables()
     table = tables["rsa"].join(tables["rsa_intervals"][["ci_low", "ci_high", "p_subjects_fwe"]])
     own = result.read("correlation")

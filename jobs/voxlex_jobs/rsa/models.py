@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from voxlex.parameters import Takes
 from voxlex.problems import InputError, note, some, suggest
 from voxlex.results import Result, Results
+from voxlex_jobs.features.kind import load_features
 from voxlex_jobs.inputs.labels import match_labels
 from voxlex_jobs.patterns.join import join_labels
 from voxlex_jobs.rdm.kind import load_rdms, regions_of
@@ -130,9 +131,9 @@ def feature_rows(result: Result, stimuli: Sequence[str]) -> Floats:
         from voxlex_jobs.embeddings.lookup import look_up
 
         return look_up(result, stimuli)
-    rows = match_labels(stimuli, result.read("stimulus").tolist())
-    values = np.asarray(result.read("features")[rows], dtype=np.float64)
-    values[rows < 0] = np.nan
+    found, rows = load_features(result, stimuli)
+    values = np.full((len(stimuli), rows.shape[1]), np.nan)
+    values[np.isin(stimuli, found)] = rows
     return values
 
 

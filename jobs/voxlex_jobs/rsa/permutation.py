@@ -153,7 +153,7 @@ class PermutationTest:
         for rows, present in by_gaps(self.brain, covariates):
             x = centred(self.brain[rows][:, present], method=self.method)
             z = centred(covariates[:, present], method=self.method)
-            left[np.ix_(rows, np.flatnonzero(present))] = x - np.linalg.lstsq(z.T, x.T)[0].T @ z
+            left[np.ix_(np.array(rows), np.flatnonzero(present))] = x - np.linalg.lstsq(z.T, x.T)[0].T @ z
         return left if self._gaps else unit_vectors(left, method="pearson")
 
     def _finish(self, cross: Floats, among: Floats | None = None) -> Floats:
