@@ -35,12 +35,16 @@ class Inequalities:
             rows.append(row if len(row) == 4 else [row[0], row[1], row[0], row[2]])
         return cls(list(numbers), np.array(rows, np.int64).reshape(-1, 4), np.ones(len(rows)))
 
+    def absent_from(self, vocabulary: Sequence[str]) -> list[str]:
+        numbers = match_labels(self.words, vocabulary)
+        return [word for word, number in zip(self.words, numbers, strict=True) if number < 0]
+
     def within(self, vocabulary: Sequence[str]) -> "Inequalities":
         """Those whose words are all in a vocabulary, numbered by it. Others are reported."""
         numbers = match_labels(self.words, vocabulary)
         rows = numbers[self.rows].astype(np.int64)
         kept = (rows >= 0).all(axis=1)
-        absent = [self.words[n] for n in np.unique(self.rows) if numbers[n] < 0]
+        absent = self.absent_from(vocabulary)
         remedy = "Lower min_count, or name them as the corpus does."
         if not kept.any():
             raise InputError(

@@ -4,7 +4,6 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-
 #: The β that Ruan et al. found best for the whole brain, on 130M tokens.
 PAPER_BETA = 2.8
 

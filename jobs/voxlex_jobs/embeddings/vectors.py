@@ -1,6 +1,5 @@
 """Word vectors in memory: from a workspace, to gensim, and to word2vec's files."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -9,9 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from voxlex.results import Result, Results
+from voxlex.results import Results
 from voxlex_jobs.embeddings.inequalities import one_token
-from voxlex_jobs.inputs.labels import match_labels
 
 if TYPE_CHECKING:
     from gensim.models import KeyedVectors
@@ -47,18 +45,3 @@ class WordVectors:
         path = Path(path).absolute()
         tokens = WordVectors([one_token(word) for word in self.words], self.values, self.counts)
         tokens.keyed_vectors().save_word2vec_format(str(path), binary=path.suffix.lower() == ".bin")
-
-
-def look_up(result: Result, words: Sequence[str]) -> NDArray[np.float64]:
-    """These words' stored vectors, (word, dimension), with NaN for a word that is absent.
-
-    The store may hold vectors or features. It is read one chunk at a time.
-    """
-    array = result.array(result.kind)
-    rows = match_labels(words, result.read(array.dims[0]).tolist())
-    found = np.full((len(words), array.shape[1]), np.nan)
-    size = array.chunks[0]
-    for chunk in np.unique(rows[rows >= 0] // size):
-        here = rows // size == chunk
-        found[here] = array[chunk * size : (chunk + 1) * size][rows[here] % size]
-    return found

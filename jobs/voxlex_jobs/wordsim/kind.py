@@ -1,0 +1,40 @@
+"""The wordsim kind."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from voxlex.kind import Kind
+from voxlex.results import Results
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class WordsimKind(Kind):
+    """Two tables: `wordsim`, by region, β and ratings, and `headline`, by region and ratings."""
+
+    headline = True
+    brief = ("region", "beta", "ratings", "n_pairs", "rho", "low", "high")
+
+    def figures(self, results: Results) -> Iterator[tuple[str, "Figure"]]:
+        from voxlex_jobs.wordsim.figures import curve_figure, headline_figure
+
+        tables = results.tables()
+        # A sweep's columns come first. Its settings are drawn like further regions.
+        for table in tables.values():
+            for name in table.columns[: list(table.columns).index("region")]:
+                table["region"] += f", {name} " + table[name].astype(str)
+        yield (
+            "Spearman's rho between the vectors' cosines and each set of ratings, as β grows "
+            "(Figure 1 of Ruan et al., 2016). Bars are 95% intervals over words.",
+            curve_figure(tables["wordsim"]),
+        )
+        if tables["headline"]["gain"].notna().any():
+            yield (
+                "The gain in rho over plain skip-gram, with β chosen on other words, and its 95% "
+                "interval.",
+                headline_figure(tables["headline"]),
+            )
+
+
+WORDSIM = WordsimKind()
