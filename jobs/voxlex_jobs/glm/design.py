@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from voxlex_jobs.glm.hrf import RESPONSES, Hrf, regressors
+from voxlex_jobs.inputs.labels import natural_sorted
 
 #: Unit-length columns that span less than this in some direction are dependent. Confounds come
 #: from text, so a copy of another column agrees with it only to about six digits.
@@ -94,15 +95,16 @@ class Design:
         return basis, inverse, lengths, vt[rank:].T
 
 
-def cosines(volumes: int, tr: float, *, high_pass_seconds: float = 128) -> NDArray[np.float64]:
-    """(time, ⌊2·N·TR / period⌋): the discrete cosines with periods of at least this many seconds.
-
-    A period of 0 gives no columns.
-    """
+def cosine_count(volumes: int, tr: float, *, high_pass_seconds: float = 128) -> int:
+    """⌊2·N·TR / period⌋: how many discrete cosines are at least that slow. 0 s gives none."""
     count = int(2 * volumes * tr / high_pass_seconds + 1e-9) if high_pass_seconds else 0
+    return min(count, volumes - 1)
+
+
+def cosines(volumes: int, count: int) -> NDArray[np.float64]:
+    """(time, count): the slowest columns of the discrete cosine transform, without the constant."""
     phase = np.pi * (np.arange(volumes) + 0.5) / volumes
-    orders = np.arange(1, min(count, volumes - 1) + 1)
-    return np.asarray(np.sqrt(2 / volumes) * np.cos(np.outer(phase, orders)))
+    return np.asarray(np.sqrt(2 / volumes) * np.cos(np.outer(phase, np.arange(1, count + 1))))
 
 
 def design_matrix(
@@ -118,12 +120,12 @@ def design_matrix(
     confounds: Mapping[str, NDArray[np.float64]] | None = None,
     censored: NDArray[np.bool_] | None = None,
 ) -> Design:
-    """The design of one run, with a column for each distinct condition, in sorted order.
+    """The design of one run, with a column for each distinct condition, in natural order.
 
     Volume i lies at `start_time` + i·`tr` seconds. `censored` (time,) marks volumes to leave out
     once the design is built, so that onsets do not shift.
     """
-    names = sorted(set(conditions))
+    names = natural_sorted(set(conditions))
     place = {name: index for index, name in enumerate(names)}
     column = np.array([place[name] for name in conditions], np.intp)
     onsets, durations = np.asarray(onsets, np.float64), np.asarray(durations, np.float64)
@@ -141,10 +143,11 @@ def design_matrix(
     seen = np.abs(x[kept]).max(axis=0, initial=0) >= LEAST_SEEN * smallest
 
     confounds = confounds or {}
-    drift = cosines(volumes, tr, high_pass_seconds=high_pass_seconds)
+    drift = cosines(volumes, cosine_count(volumes, tr, high_pass_seconds=high_pass_seconds))
+    others = [*confounds, *(f"drift {n + 1}" for n in range(drift.shape[1])), "constant"]
     return Design(
         np.column_stack([x, *confounds.values(), drift, np.ones(volumes)]),
-        [*names, *confounds, *(f"drift {n + 1}" for n in range(drift.shape[1])), "constant"],
+        [*names, *(f"{name} (nuisance)" if name in place else name for name in others)],
         len(names),
         kept,
         seen,

@@ -59,6 +59,8 @@ class Pooled(NamedTuple):
     ar1: Floats
     factor: Floats
     percent: bool
+    #: The median over voxels of mean / SD; None for centred data.
+    tsnr: float | None
 
 
 class Fit(NamedTuple):
@@ -142,7 +144,9 @@ class Model:
         ar1 = np.where(np.isnan(factor), np.nan, survey.lag1)
         if self.noise == "ar1":
             ar1 = pooled_ar1(ar1, self.basis, positions=positions)
-        return Pooled(ar1, factor.astype(np.float32), bool(percent))
+        ratios = (mean / sd)[np.isfinite(factor)]
+        tsnr = float(np.median(ratios)) if len(ratios) and not centred else None
+        return Pooled(ar1, factor.astype(np.float32), bool(percent), tsnr)
 
     @np.errstate(all="ignore")
     def solve(self, block: Projection, ar1: Floats, factor: Floats, *, out: Floats) -> None:
@@ -218,7 +222,7 @@ def fit_glm(
         model, spans = Model(design, noise=noise, weights=weights), blocks(bold.shape[1], BLOCK)
         projections = list(pool.map(lambda span: model.project(bold[:, span]), spans))
         survey = Survey.join([projection.survey for projection in projections])
-        ar1, factor, _ = model.pool(survey, scaling=scaling, positions=positions)
+        ar1, factor, *_ = model.pool(survey, scaling=scaling, positions=positions)
         rows = design.conditions if weights is None else len(weights)
         out = np.empty((2, rows, bold.shape[1]), np.float32)
 

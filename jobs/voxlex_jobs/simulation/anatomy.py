@@ -49,7 +49,7 @@ class Anatomy:
 
 
 def anatomy(shape: tuple[int, int, int]) -> Anatomy:
-    """The brain on a grid of this shape. The field of view is fixed, so the shape sets the voxel."""
+    """The brain on a grid of this shape. The field of view is fixed; the voxels stretch."""
     size = FIELD_OF_VIEW / shape
     affine = np.diag([*size, 1.0])
     affine[:3, 3] = CENTRE - (FIELD_OF_VIEW - size) / 2

@@ -1,0 +1,128 @@
+"""A run's events table."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from voxlex.problems import InputError, some
+from voxlex_jobs.inputs.labels import natural_sorted
+from voxlex_jobs.inputs.tables import Table, read_table
+
+#: The most pairs of an event and a volume that its response reaches. The Endres design has 1,700.
+MAX_EVENT_VOLUMES = 10_000_000
+
+
+class Events(NamedTuple):
+    """Onsets and durations in seconds, and each event's condition."""
+
+    onsets: NDArray[np.float64]
+    durations: NDArray[np.float64]
+    conditions: list[str]
+
+
+@dataclass(frozen=True)
+class EventsTable:
+    """The rows of an events table. One with no condition is never modelled."""
+
+    table: Table
+    onsets: NDArray[np.float64]
+    durations: NDArray[np.float64]
+    labels: list[str | None]
+
+    @property
+    def conditions(self) -> list[str]:
+        return natural_sorted({label for label in self.labels if label is not None})
+
+    def modelled(self, *, ignore: Collection[str] = ()) -> Events:
+        """The events of all other conditions. Each must have an onset and a duration."""
+        rows = {
+            row: label
+            for row, label in enumerate(self.labels)
+            if label is not None and label not in ignore
+        }
+        chosen = np.fromiter(rows, np.intp)
+        for column, values in (("onset", self.onsets), ("duration", self.durations)):
+            for row in chosen[~np.isfinite(values[chosen])][:1]:
+                raise InputError(
+                    f"{self.table.place(row, column)}: the event {rows[row]!r} has no {column} "
+                    f"(n/a). Give one in seconds, remove the row, or list {rows[row]!r} in the "
+                    "glm step's `ignore_conditions`.",
+                    topic="events",
+                )
+        return Events(self.onsets[chosen], self.durations[chosen], list(rows.values()))
+
+
+def read_events(
+    path: Path, *, volumes: int, tr: float, condition_column: str = "trial_type"
+) -> EventsTable:
+    """The events of a run of `volumes` volumes, `tr` seconds apart."""
+    table = read_table(path, expect=("onset", "duration", condition_column))
+    onsets, durations = (table.numbers(table.require(name)) for name in ("onset", "duration"))
+    if (column := table.find(condition_column)) is None:
+        choices = condition_columns(table)
+        raise InputError(
+            f"{path} has no column {condition_column!r}. "
+            + (
+                f"Set `condition_column` to one of these: {some(choices, 20)}."
+                if choices
+                else "Add a column trial_type that names each event's stimulus."
+            ),
+            topic="events",
+        )
+    labels = table.text(column)
+    named = np.array([label is not None for label in labels], bool)
+    for row in np.flatnonzero(named & (durations < 0))[:1]:
+        raise InputError(
+            f"{table.place(row, 'duration')}: the duration {durations[row]:g} is negative. "
+            "Give seconds, or 0 for an impulse.",
+            topic="events",
+        )
+    timed = named & np.isfinite(onsets) & np.isfinite(durations)
+    if timed.any():
+        _check_times(path, onsets[timed], durations[timed], volumes, tr)
+    return EventsTable(table, onsets, durations, labels)
+
+
+def condition_columns(table: Table) -> list[str]:
+    """The columns that could name stimuli: those of text first, and then those of numbers."""
+    times = {table.find(name) for name in ("onset", "duration", "response_time")}
+    others = [name for name in table.columns if name not in times and any(table.text(name))]
+    return sorted(others, key=table.is_numeric)
+
+
+def _check_times(
+    path: Path, onsets: NDArray[np.float64], durations: NDArray[np.float64], volumes: int, tr: float
+) -> None:
+    seconds, starts = volumes * tr, np.unique(onsets)
+    # A run that was cut short also has events after its end, but not most of them, and not so far.
+    if np.count_nonzero(starts > 10 * seconds) * 2 > np.count_nonzero(starts) or (
+        starts[0] >= seconds
+    ):
+        last = starts[-1]
+        cause = (
+            "They look like milliseconds. Divide onsets and durations by 1,000."
+            if 10 * seconds < last <= 2000 * seconds
+            else "Count them in seconds from the run's first volume."
+        )
+        raise InputError(
+            f"{path}: the onsets reach {last:,.10g}, but the run lasts {seconds:,g} s. {cause}",
+            topic="events",
+        )
+    if len(starts) > 2:
+        typical, spacing = np.median(durations), np.median(np.diff(starts))
+        if typical >= 100 and typical > 10 * spacing:
+            raise InputError(
+                f"{path}: events last about {typical:,g} s but start {spacing:g} s apart. The "
+                "durations look like milliseconds. Divide them by 1,000.",
+                topic="events",
+            )
+    if (reach := np.minimum((durations + 32) / tr, volumes).sum()) > MAX_EVENT_VOLUMES:
+        raise InputError(
+            f"{path}: its {len(onsets):,} events reach {reach:,.0f} volumes between them, and the "
+            f"limit is {MAX_EVENT_VOLUMES:,}. Keep only the rows that are to be modelled.",
+            topic="limit",
+        )

@@ -1,0 +1,109 @@
+"""When a run's volumes were acquired, from its JSON sidecars."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from voxlex.problems import InputError, note, some
+from voxlex_jobs.inputs.files import read_text
+
+if TYPE_CHECKING:
+    from voxlex_jobs.inputs.nifti import Image
+
+#: A TR outside these seconds is taken for a mistake of units.
+TR_RANGE = (0.01, 60.0)
+_SECONDS = {16: 1e-3, 24: 1e-6}  # NIfTI's codes for milliseconds and microseconds
+
+
+class Timing(NamedTuple):
+    """Volume i lies at `start_time` + i·`tr` seconds. `start_from` says how that was settled."""
+
+    tr: float
+    start_time: float
+    start_from: str
+
+
+def read_sidecar(path: Path) -> dict[str, Any]:
+    """A JSON file's fields."""
+    try:
+        fields = json.loads(text := read_text(path))
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON: {error}. Fix it.", topic="sidecar") from None
+    if not isinstance(fields, dict):
+        raise InputError(
+            f"{path} holds {text[:30]!r}, where named fields in braces are needed. Fix it.",
+            topic="sidecar",
+        )
+    return fields
+
+
+def read_timing(
+    image: "Image",
+    sidecars: Sequence[Path],
+    *,
+    tr: float | None = None,
+    start_time: float | None = None,
+) -> Timing:
+    """A run's timing from `sidecars`, of which later ones override, unless it is given."""
+    fields = {key: (v, path) for path in sidecars for key, v in read_sidecar(path).items()}
+    in_header = _header_tr(image)
+    if tr is None:
+        tr = _seconds(fields, "RepetitionTime", *TR_RANGE)
+    if tr is None:
+        looked = f"its sidecars ({some(sidecars)})" if sidecars else "any sidecar"
+        uneven = "Uneven VolumeTiming cannot be modelled. " * ("VolumeTiming" in fields)
+        raise InputError(
+            f"{image.path} has no RepetitionTime in {looked}. {uneven}Its header says "
+            f"{in_header:g} s, but headers are often wrong. Add RepetitionTime to a _bold.json "
+            "file, or set `tr`.",
+            topic="repetition time",
+        )
+    if not math.isclose(in_header, tr, rel_tol=1e-3):
+        note(
+            "repetition time",
+            f"{image.path}: the header's TR is {in_header:g} s. It was overruled by {tr:g} s.",
+        )
+
+    if start_time is not None:
+        return Timing(tr, start_time, "parameter")
+    if (start_time := _seconds(fields, "StartTime", -1000, 1000)) is not None:
+        return Timing(tr, start_time, "StartTime")
+    corrected, path = fields.get("SliceTimingCorrected", (False, None))
+    if corrected not in (True, False, None):
+        raise InputError(
+            f"{path}: SliceTimingCorrected is {corrected!r}. Write true or false, without quotes.",
+            topic="sidecar",
+        )
+    if not corrected:
+        return Timing(tr, 0.0, "not slice-time corrected")
+    middle = (tr - (_seconds(fields, "DelayTime", 0, tr) or 0)) / 2
+    note(
+        "start time",
+        f"{image.path} is slice-time corrected but has no StartTime. Volumes were placed at the "
+        f"middle of their acquisition, {middle:g} s. Set `start_time` if that is wrong.",
+    )
+    return Timing(tr, middle, "middle of the acquisition")
+
+
+def _header_tr(image: "Image") -> float:
+    header = image.header
+    unit = int(header["xyzt_units"]) & 56 if "xyzt_units" in header else 0
+    return float(header["pixdim"][4]) * _SECONDS.get(unit, 1.0)
+
+
+def _seconds(
+    fields: Mapping[str, tuple[Any, Path]], name: str, low: float, high: float
+) -> float | None:
+    value, path = fields.get(name, (None, None))
+    if value is None:
+        return None
+    if type(value) not in (int, float):
+        cause = "Write it as a number of seconds, without quotes."
+    elif not low <= value <= high:
+        cause = "That looks like milliseconds. " * (value > high)
+        cause += f"Give it in seconds, from {low:g} to {high:g}."
+    else:
+        return float(value)
+    raise InputError(f"{path}: {name} is {value!r}. {cause}", topic="sidecar")

@@ -1,0 +1,201 @@
+"""Fitting one stored run chunk by chunk, as one task or as several.
+
+The AR(1) coefficient and the unit of the betas depend on the whole run, so every voxel is seen
+twice. A run that is one block keeps its projections in between. A larger one reads each block
+again, so that no task's memory grows with the run.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from voxlex.job import Output, Unit
+from voxlex.problems import InputError, collect_notes, note, some
+from voxlex.results import Result, describe
+from voxlex.store import Array, blocks
+from voxlex.tasks import Tasks
+from voxlex_jobs.glm.fit import Model, Pooled, Projection, Survey
+from voxlex_jobs.glm.specification import SCRUB_MM, Specification, specify
+from voxlex_jobs.inputs.grids import Grid
+from voxlex_jobs.patterns.arrays import measured, usable
+from voxlex_jobs.patterns.kind import patterns_output
+
+if TYPE_CHECKING:
+    from voxlex_jobs.glm.job import Glm
+
+#: The values, volumes × voxels, that one task fits: about a fifth of a second's work.
+TASK_VALUES = 1 << 24
+
+Mask = NDArray[np.bool_]
+
+
+def add_fit(job: "Glm", unit: Unit, tasks: Tasks) -> Output:
+    """The tasks of one run."""
+    bold = job.bold.one().array("bold")
+    (volumes, voxels), width = bold.shape, bold.chunks[1]
+    chunks = blocks(voxels, width)
+    shares = [chunks[s] for s in blocks(len(chunks), max(1, TASK_VALUES // (volumes * width)))]
+    if len(shares) == 1:
+        return tasks.add(_fit_whole, job, unit, chunks)
+    run = tasks.add(_Run.prepare, job, unit)
+    pooled = tasks.add(_Run.pool, run, [tasks.add(_Run.survey, run, share) for share in shares])
+    written = [tasks.add(_Run.fit, run, share, pooled) for share in shares]
+    return tasks.add(_Run.output, run, pooled, written)
+
+
+def _fit_whole(job: "Glm", unit: Unit, chunks: Sequence[slice]) -> Output:
+    run = _Run.prepare(job, unit)
+    projections = list(run.project(chunks))
+    pooled = run.pool([projection.survey for projection in projections])
+    return run.output(pooled, [run.write(chunks, projections, pooled)])
+
+
+@dataclass(frozen=True)
+class _Run:
+    job: "Glm"
+    source: Result
+    bold: Array
+    specification: Specification
+    model: Model
+    arrays: dict[str, Array]
+
+    @classmethod
+    def prepare(cls, job: "Glm", unit: Unit) -> "_Run":
+        with collect_notes():  # `check` has made them.
+            specification = specify(job, unit)
+        model = Model(specification.design, noise=job.noise, weights=specification.weights)
+        source = job.bold.one()
+        bold = source.array("bold")
+        layout = dict.fromkeys(("response", "error"), ("stimulus", len(specification.stimuli)))
+        if job.contrasts:
+            layout |= dict.fromkeys(
+                ("run_effect", "run_variance"), ("contrast", len(job.contrasts))
+            )
+        arrays = {
+            name: unit.array(
+                name, (dim, "voxel"), (rows, bold.shape[1]), "f4", chunks=(rows, bold.chunks[1])
+            )
+            for name, (dim, rows) in layout.items()
+        }
+        return cls(job, source, bold, specification, model, arrays)
+
+    @property
+    def slope(self) -> float:
+        return float(self.bold.attrs.get("scale_factor", 1))
+
+    def project(self, chunks: Sequence[slice]) -> Iterator[Projection]:
+        offset = self.bold.attrs.get("add_offset", 0)
+        for span in chunks:
+            yield self.model.project(self.bold[:, span], slope=self.slope, offset=offset)
+
+    def survey(self, chunks: Sequence[slice]) -> Survey:
+        return Survey.join([projection.survey for projection in self.project(chunks)])
+
+    def pool(self, surveys: Sequence[Survey]) -> Pooled:
+        grid = Grid.from_attrs(self.source.attrs)
+        positions = np.array(np.unravel_index(self.source.read("voxel"), grid.shape))
+        pooled = self.model.pool(
+            Survey.join(surveys), scaling=self.job.scaling, slope=self.slope, positions=positions
+        )
+        if np.isnan(pooled.factor).all():
+            raise InputError(
+                f"{self.source.files['bold']}: no voxel in the mask is finite and varies over "
+                "time, with a positive mean. Check the image and its mask.",
+                topic="unusable voxels",
+            )
+        if self.job.scaling == "auto" and not pooled.percent:
+            note(
+                "already centred",
+                f"The data of {describe(self.source.labels)} are already centred, so the betas "
+                "are in the images' own units and not in percent.",
+            )
+        return pooled
+
+    def fit(self, chunks: Sequence[slice], pooled: Pooled) -> tuple[Mask, Mask]:
+        return self.write(chunks, self.project(chunks), pooled)
+
+    def write(
+        self, chunks: Sequence[slice], projections: Iterable[Projection], pooled: Pooled
+    ) -> tuple[Mask, Mask]:
+        """Solve and store these chunks. Say which stimuli they measure and which voxels count."""
+        count, present, good = len(self.specification.stimuli), [], []
+        for span, projection in zip(chunks, projections, strict=True):
+            shape = (2, len(self.specification.weights), span.stop - span.start)
+            estimate, error = out = np.empty(shape, np.float32)
+            self.model.solve(projection, pooled.ar1[span], pooled.factor[span], out=out)
+            values = (estimate[:count], error[:count], estimate[count:], error[count:] ** 2)
+            for array, rows in zip(self.arrays.values(), values, strict=False):
+                array[:, span] = rows
+            present.append(measured(estimate[:count]))
+            good.append(usable(estimate[None, :count]) & np.isfinite(pooled.factor[span]))
+        return np.any(present, axis=0), np.concatenate(good)
+
+    def output(self, pooled: Pooled, written: Sequence[tuple[Mask, Mask]]) -> Output:
+        design, moved = self.specification.design, self.specification.displacement
+        present, good = zip(*written, strict=True)
+        arrays: dict[str, Any] = {
+            **self.arrays,
+            "ar1": (("voxel",), pooled.ar1),
+            "design": (("time", "regressor"), design.matrix.astype(np.float32)),
+            "censored": (("time",), ~design.kept),
+        }
+        coords = {"time": np.arange(len(design.kept)), "regressor": list(design.names)}
+        units = "percent signal change" if pooled.percent else "image units"
+        metrics = {
+            "volumes": len(design.kept),
+            "censored_volumes": int(np.count_nonzero(~design.kept)),
+            "dof": design.dof,
+            "tsnr": pooled.tsnr,
+            "mean_ar1": float(np.nanmean(pooled.ar1, dtype=np.float64)),
+        }
+        if moved is not None and np.isfinite(moved).any():
+            arrays["displacement"] = (("time",), moved.astype(np.float32))
+            finite = moved[np.isfinite(moved)]
+            metrics |= {"mean_fd_mm": float(finite.mean()), "max_fd_mm": float(finite.max())}
+        return patterns_output(
+            arrays.pop("response"),
+            checked=(np.any(present, axis=0), np.concatenate(good)),
+            stimuli=self.specification.stimuli,
+            voxels=self.source.read("voxel"),
+            grid=Grid.from_attrs(self.source.attrs),
+            extra=arrays,
+            coords=coords | ({"contrast": list(self.job.contrasts)} if self.job.contrasts else {}),
+            attrs={"units": units},
+            metrics=metrics,
+            methods=_methods(self.job, units),
+        )
+
+
+def _methods(job: "Glm", units: str) -> str:
+    response = {"spm": "SPM's canonical", "glover": "Glover's"}[job.hrf]
+    text = [
+        "Each run was fitted with a general linear model (Friston et al., 1994) that had one "
+        f"regressor for each condition, convolved with {response} haemodynamic response."
+    ]
+    nuisance = [
+        f"cosine drifts with periods above {job.high_pass_seconds:g} s"
+        * bool(job.high_pass_seconds),
+        f"the confounds {some(job.confounds, 30)}" * bool(job.confounds),
+        f"the conditions {some(job.nuisance_conditions, 30)}" * bool(job.nuisance_conditions),
+    ]
+    if any(nuisance):
+        text.append(f"Nuisance regressors were {'; '.join(filter(None, nuisance))}.")
+    if job.scrub_mm or "scrub" in job.confounds:
+        mm = job.scrub_mm or SCRUB_MM
+        text.append(f"Volumes with a framewise displacement above {mm:g} mm were censored.")
+    if job.scrub_dvars:
+        text.append(f"Volumes with a standardised DVARS above {job.scrub_dvars:g} were censored.")
+    text.append(
+        "Noise was modelled as AR(1), with a coefficient that was pooled over neighbouring voxels "
+        "and corrected for the design's bias (after Worsley et al., 2002)."
+        if job.noise == "ar1"
+        else "The fit was by ordinary least squares."
+    )
+    text.append(f"Estimates are in {units}.")
+    if job.contrasts:
+        listed = some(job.contrasts.values(), 10)
+        text.append(f"The contrasts {listed} were combined over runs as fixed effects.")
+    return " ".join(text)
