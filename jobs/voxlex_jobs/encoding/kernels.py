@@ -8,11 +8,7 @@ from voxlex_jobs.patterns.arrays import Columns, Floats
 
 @kernel()
 def judge(
-    m: Floats,
-    mm: Floats,
-    mk: Floats,
-    mkm: Floats,
-    mmkm: Floats,
+    products: tuple[Floats, ...],
     k: Floats,
     traces: Floats,
     energies: Floats,
@@ -23,9 +19,10 @@ def judge(
 ) -> None:
     """Fill `success` and `penalty`, (order, pair), for a study of `n` stimuli.
 
-    The first five are the products that their names spell, as (order, penalty, row, column).
+    `products` are M, MM, MK, MKM and MMKM, each (order, penalty, row, column).
     `traces` (penalty,) is tr M, and `energies` (order, penalty) is tr MKM.
     """
+    m, mm, mk, mkm, mmkm = products
     for o in range(len(m)):
         for f in range(len(pairs)):
             a, b = pairs[f, 0], pairs[f, 1]

@@ -86,7 +86,7 @@ def with_fixed_voxels(
         mk = makers @ moved
         mkm = mk @ makers
         judge(
-            *(matrix[None] for matrix in (makers, squared, mk, mkm, makers @ mkm)),
+            tuple(matrix[None] for matrix in (makers, squared, mk, mkm, makers @ mkm)),
             moved,
             traces,
             np.trace(mkm, axis1=1, axis2=2)[None],
@@ -131,7 +131,7 @@ def with_selected_voxels(
             blocks = [x[:, :, pair].swapaxes(0, 1) for x in (rows, squared_rows, mk)]
             blocks += [np.vecdot(x[:, None], mk).transpose(2, 0, 1) for x in (rows, squared_rows)]
             judge(
-                *(np.ascontiguousarray(block).reshape(*shape, 2, 2) for block in blocks),
+                tuple(np.ascontiguousarray(block).reshape(*shape, 2, 2) for block in blocks),
                 gram[pair][:, pair].copy(),
                 traces,
                 energy.reshape(shape),

@@ -9,7 +9,6 @@ from voxlex.job import Output
 from voxlex.problems import InputError, note, some
 from voxlex.results import Results
 from voxlex_jobs.encoding import pairs, ridge
-from voxlex_jobs.features.kind import load_features
 from voxlex_jobs.inputs.labels import match_labels
 from voxlex_jobs.patterns.arrays import Columns, Floats, run_mean, zscore
 from voxlex_jobs.patterns.load import Patterns
@@ -89,6 +88,7 @@ def covered(stimuli: Sequence[str], models: Mapping[str, Results], *, whose: str
 
 
 def prepare(patterns: Patterns, models: Mapping[str, Results], settings: Settings) -> Design:
+    from voxlex_jobs.embeddings.vectors import look_up
     from voxlex_jobs.stats.permutations import Orders
 
     stimuli = [
@@ -96,18 +96,17 @@ def prepare(patterns: Patterns, models: Mapping[str, Results], settings: Setting
     ]
     tables = {}
     for name, model in models.items():
-        found, matrix = load_features(model.one(), stimuli)
+        matrix = look_up(model.one(), stimuli)
         matrix = matrix[:, ~np.isnan(matrix).all(axis=0)]
-        tables[name] = {
-            s: row for s, row in zip(found, matrix, strict=True) if np.isfinite(row).all()
-        }
+        whole = np.isfinite(matrix).all(axis=1) & (matrix.size > 0)
+        tables[name] = {stimuli[row]: matrix[row] for row in np.flatnonzero(whole)}
         stimuli = _enough([s for s in stimuli if s in tables[name]], stimuli, name, patterns.whose)
     if dropped := [s for s in patterns.stimuli if s not in stimuli]:
         note("dropped stimuli", f"Left out for lack of features or responses: {some(dropped)}.")
 
     makers, splits, n = {}, {}, len(stimuli)
     for name, table in tables.items():
-        features = np.array([table[stimulus] for stimulus in stimuli], dtype=np.float64)
+        features: Floats = np.array([table[stimulus] for stimulus in stimuli], dtype=np.float64)
         if not np.ptp(features, axis=0).any():
             raise InputError(
                 f"The model {name!r} gives every stimulus the same features, so it predicts "
