@@ -60,4 +60,4 @@ def flipped(image):
 
 
 def notes(workspace, step):
-    return " ".join(str(result.manifest["notes"]) for result in workspace.results(step))
+    return " ".join(str(result.manifest["warnings"]) for result in workspace.results(step))

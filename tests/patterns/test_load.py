@@ -34,7 +34,12 @@ def test_runs_are_joined_by_label_whatever_their_order_and_case(run, tmp_path):
 
 def test_constant_zero_and_non_finite_voxels_are_left_out(run, tmp_path):
     response = files.responses()
-    response[:, :, 3], response[1, :, 5], response[2, 4, 8], response[0, 0, 9] = 7, 0, np.nan, np.inf
+    response[:, :, 3], response[1, :, 5], response[2, 4, 8], response[0, 0, 9] = (
+        7,
+        0,
+        np.nan,
+        np.inf,
+    )
     patterns = opened(run, files.images(tmp_path / "data", response))
     assert sorted(set(range(120)) - set(patterns.voxels)) == [3, 5, 8, 9]
     assert np.isfinite(patterns.read()).all()
@@ -44,7 +49,9 @@ def test_constant_zero_and_non_finite_voxels_are_left_out(run, tmp_path):
 def test_a_run_stored_flipped_is_joined_in_world_coordinates(run, tmp_path):
     response = files.responses()
     step = files.images(
-        tmp_path / "data", response, change=lambda image, n: files.flipped(image) if n % 2 else image
+        tmp_path / "data",
+        response,
+        change=lambda image, n: files.flipped(image) if n % 2 else image,
     )
     np.testing.assert_array_equal(opened(run, step).read(), response)
 

@@ -31,7 +31,9 @@ def test_the_job_is_pinned_to_its_version(run, tmp_path):
     workspace = run({"patterns": files.tables(tmp_path / "data", files.responses()), **steps})
     found = [float(workspace.table(name).distance[7]) for name in steps]
     assert job.Rdm.version == 1
-    assert found == pytest.approx([0]*7, abs=1e-5)
+    assert found == pytest.approx(
+        [0.96452, 1.02223, 0.39714, 12.76111, 0.50128, 0.62564, 0.50128], abs=1e-5
+    )
     assert workspace.open("rdm0").distance.dims == ("subject", "region", "stimulus", "other")
 
 
@@ -130,7 +132,9 @@ def test_a_round_trip_through_rsatoolbox(run, two_subjects, tmp_path):
     theirs.reorder(np.arange(10)[::-1])
     write_tables(from_rsatoolbox(theirs), tmp_path / "out")
     back = run({"back": {"job": "read.rdms", "files": f"{tmp_path}/out/*"}}).results("back")
-    np.testing.assert_allclose(RDMS.tables(back)["distances"].distance, RDMS.tables(two_subjects)["distances"].distance)
+    np.testing.assert_allclose(
+        RDMS.tables(back)["distances"].distance, RDMS.tables(two_subjects)["distances"].distance
+    )
 
     with pytest.raises(InputError, match="Did you mean 'stimulus'"):
         from_rsatoolbox(theirs, stimulus="stimuli")

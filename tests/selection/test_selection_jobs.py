@@ -42,7 +42,11 @@ def test_each_job_is_pinned_to_its_version(run, brain):
     }
     versions = jobs.SelectStability.version, jobs.SelectActivity.version
     assert (*versions, jobs.SelectInformation.version) == (1, 1, 1)
-    assert found == {}
+    assert found == {
+        "stability": ([60, 78, 91, 118], 0.682),
+        "activity": ([33, 35, 59, 74], 2.679),
+        "information": ([60, 78, 91, 118], 0.743),
+    }
     dataset = workspace.open("stability")
     assert dataset.score.dims == ("subject", "voxel")
     assert dataset.selected.dims == ("subject", "region", "voxel")
@@ -106,7 +110,9 @@ def test_flipping_the_images_selects_the_same_places(run, brain, tmp_path):
         tmp_path / "flipped", files.responses(), change=lambda image, _: files.flipped(image)
     )
     after = run(steps).table("kept", "voxels")[columns]
-    pd.testing.assert_frame_equal(*(t.sort_values("score", ignore_index=True) for t in (before, after)))
+    pd.testing.assert_frame_equal(
+        *(t.sort_values("score", ignore_index=True) for t in (before, after))
+    )
 
 
 def test_whole_regions_need_no_repeats(run, tmp_path):

@@ -18,15 +18,26 @@ def measured(response: Floats) -> Mask:
     return present
 
 
-def usable(response: Floats) -> Mask:
+def mostly_measured(response: Floats) -> Mask:
+    """`measured` for data as they arrive: rows with half as many finite values as the fullest.
+
+    A missing response may be NaN in the brain and 0 around it. To count it as measured would cost
+    every voxel of the brain.
+    """
+    counts = np.count_nonzero(np.isfinite(response), axis=-1)
+    present: Mask = (counts > 0) & (2 * counts >= counts.max(axis=-1, keepdims=True, initial=0))
+    return present
+
+
+def usable(response: Floats, *, present: Mask | None = None) -> Mask:
     """Which voxels are finite and vary over the measured stimuli, in every run.
 
     (run, stimulus, voxel) → (voxel,). In a run of one stimulus, a voxel need only not be zero.
     """
     keep = np.ones(response.shape[-1], dtype=bool)
-    for run, present in zip(response, measured(response), strict=True):
-        if present.any():
-            rows = run if present.all() else run[present]
+    for run, has in zip(response, measured(response) if present is None else present, strict=True):
+        if has.any():
+            rows = run if has.all() else run[has]
             low, high = rows.min(axis=0), rows.max(axis=0)
             keep &= np.isfinite(low) & np.isfinite(high)
             keep &= low < high if len(rows) > 1 else high != 0

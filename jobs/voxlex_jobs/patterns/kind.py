@@ -12,7 +12,7 @@ from voxlex.problems import note
 from voxlex.results import Results
 from voxlex.store import Array
 from voxlex_jobs.inputs.grids import UNKNOWN, Grid
-from voxlex_jobs.patterns.arrays import Mask, measured, usable
+from voxlex_jobs.patterns.arrays import Mask, mostly_measured, usable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -116,7 +116,9 @@ def patterns_output(
     if checked is None:
         with np.errstate(over="ignore"):
             values = np.asarray(response, dtype=np.float32)
-        checked = measured(values), usable(values[None] if runs is None else values)
+        present = mostly_measured(values)
+        by_run = values[None] if runs is None else values
+        checked = present, usable(by_run, present=np.atleast_2d(present))
         stored = (*rows, "voxel"), values
     present, good = checked
     if not good.all():
