@@ -1,15 +1,13 @@
-"""The features kind: how jobs store it and read it."""
+"""The features kind: how jobs store it and how it is shown."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from voxlex.job import Output
 from voxlex.kind import Kind
-from voxlex.results import Result, Results
-from voxlex_jobs.inputs.labels import fold, match_labels
+from voxlex.results import Results
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -82,25 +80,3 @@ def features_output(
 def feature_facts(*, stimuli: Sequence[str] | None, features: int) -> dict[str, Any]:
     """What `check` returns. `stimuli` is None for a vocabulary too large to read in a check."""
     return {"stimuli": None if stimuli is None else list(stimuli), "features": features}
-
-
-def load_features(
-    result: Result, wanted: Sequence[str] | None = None
-) -> tuple[list[str], NDArray[np.float64]]:
-    """The stimuli and their (stimulus, feature) values: all, or those `wanted` that it has.
-
-    These keep the spelling and order of `wanted`. Only the chunks that hold them are read, so
-    that 60 words from a vocabulary of millions take little memory.
-    """
-    labels, array = result.read("stimulus"), result.array("features")
-    if wanted is None:
-        return list(labels), array[:].astype(np.float64)
-    folded = set(map(fold, wanted))
-    near = np.flatnonzero([fold(label) in folded for label in labels])
-    found = match_labels(wanted, list(labels[near]))
-    rows = near[found[found >= 0]]
-    values, height = np.empty((len(rows), array.shape[1])), array.chunks[0]
-    for chunk in np.unique(rows // height):
-        inside = rows // height == chunk
-        values[inside] = array[chunk * height : (chunk + 1) * height][rows[inside] % height]
-    return [label for label, at in zip(wanted, found, strict=True) if at >= 0], values

@@ -39,7 +39,7 @@ class ReadBetas(Job):
     version = 1
     gives = "patterns"
 
-    table: File
+    table: File | None
     """A row per beta: `subject`, `run`, `stimulus`, `path` (relative to the table), and for 4D
     images a 0-based `volume`. An optional column `mask` gives each subject or run its own."""
     mask: File | None = None
@@ -48,6 +48,7 @@ class ReadBetas(Job):
     """The images' space, such as `"MNI"`. By default the `space-` in their names, or unknown."""
 
     def plan(self) -> Iterator[Unit | InputError]:
+        assert self.table is not None, "only a unit, which holds its own rows, has no table"
         for (subject, run), (betas, mask) in read_beta_table(self.table).items():
             labels, mask = {"subject": subject, "run": run}, mask or self.mask
             paths = list(dict.fromkeys(beta.path for beta in betas))

@@ -78,10 +78,10 @@ class ReadRatings(Job):
             arrays["by_rater"], coords["rater"] = (("row", "rater"), ratings.values), ratings.raters
             metrics["agreement"] = agreement(ratings.values)
             tables["raters"] = self._raters(ratings)
-            dropped = f", without the {self.trim} highest and {self.trim} lowest for each item"
+            dropped = f", without each item's {self.trim} highest and lowest" if self.trim else ""
             methods.append(
-                f"The ratings of {len(ratings.raters)} raters were averaged{dropped * bool(self.trim)}"
-                f". Their mean pairwise Spearman correlation was {metrics['agreement']:.2f}."
+                f"The ratings of {len(ratings.raters)} raters were averaged{dropped}. "
+                f"Their mean pairwise Spearman correlation was {metrics['agreement']:.2f}."
             )
         if self.anchors:
             from voxlex_jobs.stats.ranks import spearman

@@ -120,13 +120,12 @@ def _rating_columns(
     named = [found for name in RATING_COLUMNS if (found := table.find(name)) in numbers and found]
     if named or len(numbers) < 2:
         return named[:1] or numbers
-    if len(stimuli) == 1 and set(numbers) <= set(table.cells(stimuli[0])) and len(numbers) > 2:
-        if len(numbers) == len(table):
-            raise InputError(
-                f"{table.path} is a square matrix. Read it with read.rdms, and if it holds "
-                'similarities `scale = "similarity"`.',
-                topic="table layout",
-            )
+    if len(stimuli) == 1 and set(numbers) == set(table.cells(stimuli[0])):
+        raise InputError(
+            f"{table.path} is a square matrix. Read it with read.rdms, and if it holds "
+            'similarities `scale = "similarity"`.',
+            topic="table layout",
+        )
     # Several columns are raters if they are numbered, or hold the whole numbers that people give.
     numbered = len({re.sub("[0-9]+", "", name_key(column)) for column in numbers}) == 1
     if not numbered and (long or any(_STATISTIC.search(column.lower()) for column in numbers)):

@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from voxlex.job import Facts, Job, Output, Unit
-from voxlex.parameters import Files
+from voxlex.parameters import File, Files
 from voxlex.problems import InputError, note, some
 from voxlex_jobs.inputs.entities import labelled_files
 from voxlex_jobs.inputs.labels import match_labels, natural_sorted
 from voxlex_jobs.inputs.stimuli import read_stimulus_table, require_few_stimuli, require_finite
+from voxlex_jobs.patterns.categories import read_categories
 from voxlex_jobs.rdm.kind import rdm_facts, rdms_output
 
 
@@ -31,6 +32,8 @@ class ReadRdms(Job):
     in the names the region is `all`, and a single model needs no `sub-`."""
     scale: Literal["distance", "similarity"] = "distance"
     """Similarities are subtracted from the table's largest value: 1 − r, for correlations."""
+    categories: File | None = None
+    """A table of `stimulus` and `category`, which orders and colours the figures."""
 
     def plan(self) -> Iterator[Unit | InputError]:
         for found in labelled_files(self.files, "region"):
@@ -38,11 +41,14 @@ class ReadRdms(Job):
 
     def check(self, unit: Unit) -> Facts:
         stimuli, _ = read_rdm(self.files[0], scale=self.scale)
+        if self.categories:
+            read_categories(self.categories, stimuli)
         return rdm_facts(stimuli=stimuli, regions=[str(unit.labels["region"])])
 
     def compute(self, unit: Unit) -> Output:
         stimuli, distance = read_rdm(self.files[0], scale=self.scale)
-        return rdms_output(distance, stimuli=stimuli)
+        categories = read_categories(self.categories, stimuli) if self.categories else None
+        return rdms_output(distance, stimuli=stimuli, categories=categories)
 
 
 def read_rdm(path: Path, *, scale: str = "distance") -> tuple[list[str], NDArray[np.float64]]:

@@ -1,17 +1,15 @@
-"""The regions kind: how it is stored, and what later steps ask of it."""
+"""The regions kind: how it is stored and shown."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
 
 from voxlex.job import Output
 from voxlex.kind import Kind
-from voxlex.problems import InputError
-from voxlex.results import Result, Results
-from voxlex_jobs.inputs.grids import Grid, require_same_space
+from voxlex.results import Results
 from voxlex_jobs.regions.atlas import Atlas
+from voxlex_jobs.regions.load import load_atlas
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -22,6 +20,8 @@ class RegionsKind(Kind):
 
     `member(region, label)` says which labels make up a region.
     """
+
+    brief = ("region", "n_labels", "volume_ml")
 
     def figures(self, results: Results) -> Iterator[tuple[str, "Figure"]]:
         from voxlex_jobs.regions.figure import draw_regions
@@ -63,32 +63,3 @@ def region_facts(atlas: Atlas) -> dict[str, Any]:
     points = atlas.grid.world(voxels[:: len(voxels) // 50_000 + 1])
     bounds = [points.min(axis=0).tolist(), points.max(axis=0).tolist()]
     return {"regions": list(atlas.regions), "space": atlas.grid.space, "bounds": bounds}
-
-
-def check_regions(result: Result, grid: Grid | None) -> list[str]:
-    """For a later step's `check`: the regions' names, once the atlas is known to fit the data."""
-    grid = grid or Grid.from_attrs({})
-    require_same_space(result.facts["space"], grid.space, name="The atlas")
-    edges = np.array(list(np.ndindex(2, 2, 2))) * grid.shape - 0.5
-    corners = edges @ grid.affine[:3, :3].T + grid.affine[:3, 3]
-    low, high = result.facts["bounds"]
-    if (corners.max(axis=0) < low).any() or (corners.min(axis=0) > high).any():
-        raise InputError(
-            "The atlas does not overlap the data. Check that both are in the same space, and that "
-            "their headers give the right position.",
-            topic="no overlap",
-        )
-    return list(result.facts["regions"])
-
-
-def load_atlas(result: Result) -> Atlas:
-    regions = dict(zip(result.read("region"), result.read("member"), strict=True))
-    names, values = list(result.read("name")), result.read("label").tolist()
-    return Atlas(Grid.from_attrs(result.attrs), result.read("atlas"), names, values, regions)
-
-
-def region_masks(
-    result: Result, grid: Grid | None, voxels: ArrayLike
-) -> dict[str, NDArray[np.bool_]]:
-    """For each region, which of a subject's `voxels` lie in it. See `Atlas.masks`."""
-    return load_atlas(result).masks(grid or Grid.from_attrs({}), voxels)
