@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Any
 
 import matplotlib as mpl
+from cycler import cycler
 from matplotlib.figure import Figure
 
 STYLE: dict[Any, Any] = {
@@ -16,7 +17,7 @@ STYLE: dict[Any, Any] = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     # Okabe and Ito's colours, which people with any common colour blindness can tell apart.
-    "axes.prop_cycle": mpl.cycler(
+    "axes.prop_cycle": cycler(
         color=["#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#555555"]
     ),
     "legend.frameon": False,

@@ -76,7 +76,8 @@ def _netcdf(results: Results, path: Path) -> None:
     import h5netcdf  # noqa: F401
 
     dataset = open_all(results).copy()
-    for holder in (dataset, *dataset.variables.values()):
+    holders: list[Any] = [dataset, *dataset.variables.values()]
+    for holder in holders:
         # NetCDF's attributes are numbers and text, so the rest is written as JSON.
         holder.attrs = {
             name: value if type(value) in (str, int, float) else json.dumps(value, default=str)
