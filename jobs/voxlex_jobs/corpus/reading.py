@@ -118,7 +118,8 @@ def _tokenise(
         try:
             while True:
                 with changed:
-                    changed.wait_for(lambda: waiting or unfinished <= 0)
+                    while unfinished > 0 and not waiting:
+                        changed.wait()
                     if unfinished <= 0:
                         return
                     source, blocks = waiting.popleft()

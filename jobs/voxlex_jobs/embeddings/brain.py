@@ -48,9 +48,7 @@ def subject_similarity(
     else:
         columns = [own for name, own in subject.selected().items() if name == region]
     if min(map(len, columns), default=0) < 2:
-        note(
-            "empty region", f"{whose(patterns)} has under two voxels in {region}, and is left out."
-        )
+        note("empty region", f"{whose(patterns)} is left out of {region}: under two voxels.")
         return np.full([len(stimuli) + len(groups)] * 2, np.nan)
     needed = union(*columns)
     rows = match_labels(stimuli, subject.patterns.stimuli)

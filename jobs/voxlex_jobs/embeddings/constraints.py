@@ -40,9 +40,11 @@ class Constraints(Job):
     patterns: PatternsInput | None = None
     """Patterns or a selection, whose stimuli are words."""
     categories: File | None = None
-    """A table with `stimulus`, `category` and `label_word`, which defaults to the category. Triplets
-    are then formed within each category, and among the label words, whose patterns are their
-    members' mean. Without it, among all the stimuli."""
+    """A table with `stimulus`, `category` and `label_word`, which defaults to the category.
+    Triplets are then formed within each category, and among the label words, whose patterns are
+    their members' mean. Without it, among all the stimuli."""
+    min_agreement: float = Field(0, ge=0, le=1)
+    """Keep only the triplets that at least this share of subjects order as their mean does."""
     controls: list[Literal["shuffled", "categories"]] = Field(default=[])
     """Further sets of constraints, each listed as a region. `"shuffled"` gives the patterns to the
     wrong words. `"categories"` uses no brain data: as many triplets, in which j shares i's category
@@ -145,6 +147,15 @@ class Constraints(Job):
             )
         if lost := len(unordered) - len(ordered):
             note("unordered triplets", f"{lost:,} triplets are tied or unmeasured, and left out.")
+        agreed = agreement >= self.min_agreement
+        if not agreed.any():
+            raise InputError(
+                f"At most {agreement.max():.0%} of subjects agree on any triplet. "
+                "Lower min_agreement.",
+                topic="no constraints",
+            )
+        ordered, gap, agreement = ordered[agreed], gap[agreed], agreement[agreed]
+        kept = f" Those on which {self.min_agreement:.0%} of subjects agreed were kept."
         where = "within categories and among their labels" if self.categories else "of all stimuli"
         return constraints_output(
             [*stimuli, *categories.label_words],
@@ -154,7 +165,7 @@ class Constraints(Job):
             methods="As a control, patterns were assigned to the words at random."
             if shuffled
             else f"Triplets {where} were ordered by the Pearson correlation of their patterns, "
-            "averaged over subjects (Ruan et al., 2016).",
+            "averaged over subjects (Ruan et al., 2016)." + kept * (self.min_agreement > 0),
         )
 
     def _by_membership(self, stimuli: list[str], categories: Categories, count: int) -> Output:

@@ -21,7 +21,6 @@ class Inequalities:
 
     words: list[str]
     rows: NDArray[np.int64]
-    weights: NDArray[np.float64]
 
     @classmethod
     def of(cls, lines: Iterable[Sequence[str]]) -> "Inequalities":
@@ -33,7 +32,7 @@ class Inequalities:
                 raise InputError(f"An inequality is three or four words, not {line!r}.")
             row = [numbers.setdefault(word, len(numbers)) for word in line]
             rows.append(row if len(row) == 4 else [row[0], row[1], row[0], row[2]])
-        return cls(list(numbers), np.array(rows, np.int64).reshape(-1, 4), np.ones(len(rows)))
+        return cls(list(numbers), np.array(rows, np.int64).reshape(-1, 4))
 
     def absent_from(self, vocabulary: Sequence[str]) -> list[str]:
         numbers = match_labels(self.words, vocabulary)
@@ -58,7 +57,7 @@ class Inequalities:
                 f"The corpus lacks {some(absent, 60)}, so {np.count_nonzero(~kept):,} of "
                 f"{len(kept):,} constraints are left out. {remedy}",
             )
-        return Inequalities(list(vocabulary), rows[kept], self.weights[kept])
+        return Inequalities(list(vocabulary), rows[kept])
 
     def spelt(self) -> NDArray[np.object_]:
         """(inequality, 4) words."""

@@ -58,8 +58,6 @@ class Swe(Job, Settings):
     """Without constraints the model is plain skip-gram."""
     beta: Beta | Annotated[list[Beta], Field(min_length=1, max_length=1_000)] = PAPER_BETA
     """The penalty's weight, or a list of weights to try."""
-    margin: float = Field(0, ge=0, le=2)
-    """How much larger the one cosine must be than the other before the penalty stops."""
     seed: Seed | Annotated[list[Seed], Field(min_length=1, max_length=1_000)] = 0
     """A seed, or a list of seeds. `wordsim` and `rsa` average over them."""
 
@@ -68,7 +66,9 @@ class Swe(Job, Settings):
         for seed in _listed(self.seed):
             if self.constraints is None or 0 in betas:
                 labels = {"region": ALL, "beta": 0.0, "seed": seed}
-                yield self.unit(labels, constraints=None, beta=0.0, margin=0.0, seed=seed)
+                # With no trace of the penalty in its key, steps that differ only in that share it.
+                plain = {"constraints": None, "beta": 0.0, "rule": "occurrence", "margin": 0.0}
+                yield self.unit(labels, seed=seed, **plain)
         for own in self.constraints.each() if self.constraints else []:
             for beta in filter(None, betas):
                 for seed in _listed(self.seed):
@@ -137,18 +137,21 @@ class Swe(Job, Settings):
         )
 
     def _methods(self) -> str:
-        if self.constraints is not None:
-            return "Constraints entered training as a hinge penalty (Ruan et al., 2016). " + (
-                self.model_copy(update={"constraints": None})._methods()
-            )
         ways = [f"{self.negative} negative samples"] * (self.negative > 0)
         ways += ["hierarchical softmax"] * self.hierarchical
-        return (
-            f"Skip-gram vectors of {self.dimensions} dimensions (Mikolov et al., 2013) were trained "
-            f"for {self.epochs} epoch{'s' * (self.epochs > 1)} with {' and '.join(ways)}, a window "
-            f"of {self.window}, subsampling at {self.sample:g} and an initial learning rate of "
-            f"{self.learning_rate:g}."
+        text = (
+            f"Skip-gram vectors of {self.dimensions} dimensions (Mikolov et al., 2013) were "
+            f"trained for {self.epochs} epoch{'s' * (self.epochs > 1)} with {' and '.join(ways)}, "
+            f"a window of {self.window}, subsampling at {self.sample:g} and an initial learning "
+            f"rate of {self.learning_rate:g}."
         )
+        if self.constraints is not None:
+            when = "evenly to all words" if self.rule == "even" else "at each occurrence of a word"
+            return (
+                f"Constraints entered skip-gram training as a hinge penalty (Ruan et al., 2016) "
+                f"with a margin of {self.margin:g}, applied {when}. {text}"
+            )
+        return text
 
 
 class Jnnse(Job):
@@ -244,8 +247,9 @@ class Jnnse(Job):
                 "zeros": float(np.mean(fit.codes == 0)),
             },
             tables={},
-            methods=f"Non-negative sparse codes of {self.dimensions} dimensions were fitted jointly "
-            f"to text features and brain patterns, with λ = {self.sparsity:g} (Fyshe et al., 2014).",
+            methods=f"Non-negative sparse codes of {self.dimensions} dimensions were fitted "
+            f"jointly to text features and brain patterns, with λ = {self.sparsity:g} "
+            "(Fyshe et al., 2014).",
         )
 
     def _text(self) -> tuple[list[str], Floats]:

@@ -91,7 +91,7 @@ def constraints_output(
 
 def load_inequalities(result: Result) -> Inequalities:
     rows = result.read("word_number").astype(np.int64)
-    return Inequalities(result.read("word").tolist(), rows, np.ones(len(rows)))
+    return Inequalities(result.read("word").tolist(), rows)
 
 
 class VectorsKind(Kind):

@@ -1,7 +1,7 @@
 """The hinge penalty of semantic word embedding (Ruan et al. 2016, equation 5).
 
 An inequality (a, b, c, d) asks that cos(a, b) > cos(c, d), and costs
-weight · max(0, margin + cos(c, d) − cos(a, b)). A triplet (i, j, k) is (i, j, i, k).
+max(0, margin + cos(c, d) − cos(a, b)). A triplet (i, j, k) is (i, j, i, k).
 """
 
 from typing import NamedTuple
@@ -19,19 +19,12 @@ class Penalty(NamedTuple):
 
     pairs: NDArray[np.int64]  # (pair, 2): words
     sides: NDArray[np.int64]  # (inequality, 2): the pair that should be closer, and the other
-    weights: NDArray[np.float64]  # (inequality,)
     starts: NDArray[np.int64]  # word w is in inequalities `members[starts[w]:starts[w + 1]]`
     members: NDArray[np.int64]
     margin: float
 
 
-def index_penalty(
-    inequalities: NDArray[np.int64],
-    n_words: int,
-    *,
-    weights: NDArray[np.float64] | None = None,
-    margin: float = 0.0,
-) -> Penalty:
+def index_penalty(inequalities: NDArray[np.int64], n_words: int, *, margin: float = 0.0) -> Penalty:
     """Index (inequality, 4) word numbers for `descend`."""
     n = len(inequalities)
     both = np.sort(inequalities.reshape(-1, 2), axis=1)
@@ -40,7 +33,6 @@ def index_penalty(
     return Penalty(
         np.stack(np.divmod(codes, n_words), axis=1),
         sides.reshape(-1, 2),
-        np.ones(n) if weights is None else np.array(weights, np.float64),
         np.searchsorted(words, np.arange(n_words + 1)),
         members,
         float(margin),
@@ -102,8 +94,8 @@ def descend(
                 known[pair, 0] = _cosine(vectors, pairs[pair, 0], pairs[pair, 1])[0]
                 known[pair, 1] = 0
         if penalty.margin + known[farther, 0] - known[closer, 0] > 0:
-            known[farther, 1] += penalty.weights[inequality]
-            known[closer, 1] -= penalty.weights[inequality]
+            known[farther, 1] += 1
+            known[closer, 1] -= 1
 
     x = vectors[word]
     for d in range(len(x)):
@@ -124,3 +116,14 @@ def descend(
                     gradient[d] += towards * y[d] - back * x[d]
     for d in range(len(x)):
         x[d] -= np.float32(rate) * gradient[d]
+
+
+@kernel(_nrt=False)
+def sweep(
+    vectors: Matrix, rate: float, penalty: Penalty, known: NDArray[np.float64], gradient: Matrix
+) -> None:
+    """Move every constrained word in turn, down the *mean* of its inequalities' gradients."""
+    for word in range(len(vectors)):
+        count = penalty.starts[word + 1] - penalty.starts[word]
+        if count:
+            descend(vectors, word, rate / count, penalty, known, gradient)

@@ -1,6 +1,6 @@
 """Skip-gram's settings, shared by the `swe` job and the plain function."""
 
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -27,6 +27,12 @@ class Settings(BaseModel):
     """Words more frequent than about this are skipped at random. 0 keeps them all."""
     epochs: int = Field(1, ge=1, le=10_000)
     """Passes over the corpus."""
+    rule: Literal["occurrence", "even"] = "occurrence"
+    """When the penalty moves a word. `"occurrence"`, the paper's rule, is each time the word is
+    trained, so β's effect grows with its frequency, the corpus and the number of constraints.
+    `"even"` is 200 times for every word, by the mean of its constraints."""
+    margin: float = Field(0, ge=0, le=2)
+    """How much larger the one cosine must be than the other before the penalty stops."""
     threads: int = Field(1, ge=1, le=256)
     """Threads that train one model together. Only one thread is reproducible."""
 

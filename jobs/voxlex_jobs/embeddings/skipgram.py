@@ -117,6 +117,28 @@ def draw_context(words: NDArray[np.int32], centre: int, model: Model, work: Work
     return n
 
 
+@kernel(_nrt=False, forceinline=True)
+def fetch(model: Model, work: Work, start: int, stop: int) -> int:
+    """Prefetch the rows of `work.targets[start:stop]`. Returns where to go on from."""
+    for target in range(start, stop):
+        prefetch(model.outputs, work.targets[target])
+    return max(start, stop)
+
+
+@kernel(_nrt=False, forceinline=True)
+def predict(
+    model: Model, work: Work, a: int, b: int, centre: int, rate_a: float, rate_b: float
+) -> None:
+    """One gradient step for the context words a and b, on the targets of a batch's centre."""
+    inputs, outputs, targets, steps = model.inputs, model.outputs, work.targets, work.steps
+    first, last = work.starts[centre], work.starts[centre + 1]
+    for tile, at in enumerate(range(first, last, TILE)):
+        n = min(TILE, last - at)
+        errors(inputs, a, b, outputs, targets, work.labels, at, n, rate_a, rate_b, steps, tile)
+    for tile, at in enumerate(range(first, last, TILE)):
+        update(inputs, a, b, outputs, targets, at, min(TILE, last - at), steps, tile)
+
+
 @kernel(_nrt=False)
 def train_block(
     tokens: NDArray[np.int32],
@@ -128,52 +150,25 @@ def train_block(
     beta: float,
 ) -> None:
     """One pass over word numbers, with −1 between lines, as the learning rate falls evenly."""
-    inputs, outputs = model.inputs, model.outputs
-    context, targets, labels, steps = work.context, work.targets, work.labels, work.steps
     words = work.words[: subsample(tokens, model, work)]
     for batch in range(0, len(words), BATCH):
-        centres = words[batch : batch + BATCH]
+        centres, fetched = words[batch : batch + BATCH], 0
+        rate = first_rate + (last_rate - first_rate) * batch / len(words)
         draw_targets(centres, model, work)
-        rate = np.float32(first_rate + (last_rate - first_rate) * batch / len(words))
-        fetched = 0
         for n, word in enumerate(centres):
-            if batch + n + model.window + 1 < len(words):
-                prefetch(inputs, max(words[batch + n + model.window + 1], 0))
+            coming = words[min(batch + n + model.window + 1, len(words) - 1)]
+            prefetch(model.inputs, max(coming, 0))
             if word < 0:
                 continue
-            if penalty.starts[word] < penalty.starts[word + 1]:
-                descend(inputs, word, rate * beta, penalty, work.known, work.gradient)
+            if beta and penalty.starts[word] < penalty.starts[word + 1]:
+                descend(model.inputs, word, rate * beta, penalty, work.known, work.gradient)
 
-            size = draw_context(words, batch + n, model, work)
-            first, last = work.starts[n], work.starts[n + 1]
+            # Rows are fetched a few at a time, two centres ahead, while the arithmetic goes on.
             horizon = work.starts[min(n + 3, len(centres))]
+            size = draw_context(words, batch + n, model, work)
             for pair in range(0, size, 2):
-                a, b = context[pair], context[min(pair + 1, size - 1)]
-                rate_b = rate if pair + 1 < size else np.float32(0)
-                for _ in range(3):
-                    if fetched < horizon:
-                        prefetch(outputs, targets[fetched])
-                        fetched += 1
-                for tile, start in enumerate(range(first, last, TILE)):
-                    count = min(TILE, last - start)
-                    errors(
-                        inputs,
-                        a,
-                        b,
-                        outputs,
-                        targets,
-                        labels,
-                        start,
-                        count,
-                        rate,
-                        rate_b,
-                        steps,
-                        tile,
-                    )
-                for tile, start in enumerate(range(first, last, TILE)):
-                    update(
-                        inputs, a, b, outputs, targets, start, min(TILE, last - start), steps, tile
-                    )
-            while fetched < work.starts[min(n + 2, len(centres))]:
-                prefetch(outputs, targets[fetched])
-                fetched += 1
+                fetched = fetch(model, work, fetched, min(fetched + 3, horizon))
+                # An odd word out is paired with itself, at no rate.
+                a, b = work.context[pair], work.context[min(pair + 1, size - 1)]
+                predict(model, work, a, b, n, rate, rate * (pair + 1 < size))
+            fetched = fetch(model, work, fetched, work.starts[min(n + 2, len(centres))])

@@ -24,6 +24,8 @@ BLOCK = 1 << 15
 LAST_RATE = 1e-4
 #: Every word's path passes through the top of the tree, so threads would fight over those rows.
 OWN_NODES = 128
+#: Under the even rule, how many times the penalty moves each word.
+SWEEPS = 200
 
 
 def train(
@@ -47,11 +49,12 @@ def train(
     """
     if len(counts) < 2 or counts[-1] < 1 or (np.diff(counts) > 0).any():
         raise InputError("Training needs the counts of two words or more, in falling order.")
-    if penalty is None or beta == 0:
+    if penalty is None:
         penalty = hinge.index_penalty(np.empty((0, 4), np.int64), len(counts))
     own = min(OWN_NODES, len(counts) - 1) if settings.hierarchical and settings.threads > 1 else 0
     model = _new_model(counts, settings, seed, spare_rows=own * settings.threads)
     schedule = _schedule(chunks, counts, settings.epochs)
+    per_token, sweeps = (0.0, SWEEPS) if settings.rule == "even" else (float(beta), 0)
     turn, stop = threading.Lock(), threading.Event()
 
     def rate(done: float) -> float:
@@ -72,7 +75,10 @@ def train(
                         return
                 number, tokens, start, end = item
                 work.random[:] = np.random.SeedSequence([seed, number]).generate_state(1, np.uint64)
-                train_block(tokens, model, penalty, work, rate(start), rate(end), float(beta))
+                train_block(tokens, model, penalty, work, rate(start), rate(end), per_token)
+                for n in range(int(start * sweeps), int(end * sweeps)):
+                    step = rate(n / sweeps) * beta
+                    hinge.sweep(model.inputs, step, penalty, work.known, work.gradient)
                 if progress is not None:
                     with turn:
                         progress(end, model.inputs)

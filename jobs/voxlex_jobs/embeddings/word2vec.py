@@ -37,7 +37,7 @@ def word2vec(
     `text` is a file, several files, or sentences as lists of tokens, which are read once and kept
     as typed. `constraints` are triplets of words (i, j, k) for sim(i, j) > sim(i, k), or groups of
     four for sim(a, b) > sim(c, d). `settings` are those of `Settings`: `dimensions`, `window`,
-    `negative`, `hierarchical`, `learning_rate`, `sample`, `epochs` and `threads`.
+    `negative`, `hierarchical`, `learning_rate`, `sample`, `epochs`, `rule`, `margin` and `threads`.
     """
     options = Settings(**settings)
     items: Iterator[Any] = iter([text] if isinstance(text, str | PathLike) else text)
@@ -51,7 +51,7 @@ def word2vec(
         penalty = None
         if constraints is not None:
             rows = Inequalities.of(constraints).within(corpus.words).rows
-            penalty = index_penalty(rows, len(corpus.words))
+            penalty = index_penalty(rows, len(corpus.words), margin=options.margin)
         values = train(corpus.chunks, corpus.counts, options, penalty=penalty, beta=beta, seed=seed)
     return WordVectors(corpus.words, values, corpus.counts)
 

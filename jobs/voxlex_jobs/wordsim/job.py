@@ -57,7 +57,7 @@ class Wordsim(Job):
 
     def check(self, unit: Unit) -> Facts:
         for name, ratings in self.ratings.items():
-            if not ratings.one().facts["pairs"]:
+            if not ratings.one().facts["paired"]:
                 raise InputError(
                     f"The ratings {name!r} are of single words, and wordsim needs pairs. Give a "
                     "table with two columns of words.",
@@ -103,7 +103,8 @@ class Wordsim(Job):
 
     def _curves(self) -> dict[str, dict[float, list[int]]]:
         """The models' positions by region and rising β. Every region's curve starts from β = 0."""
-        plain, regions = [], {}  # type: list[int], dict[str, dict[float, list[int]]]
+        plain: list[int] = []
+        regions: dict[str, dict[float, list[int]]] = {}
         for position, model in enumerate(self.vectors):
             beta = float(model.labels.get("beta", np.nan))
             if beta == 0:
