@@ -43,7 +43,7 @@ def images(folder, response, shape=SHAPE, change=lambda image, run: image, space
 
 
 def atlas(folder):
-    """A `read.atlas` step on `SHAPE`: voxels 0–39 are `back`, 40–99 `front`, and 100–119 nothing."""
+    """A `read.atlas` step on `SHAPE`: voxels 0–39 are `back`, 40–99 `front`, and the rest 0."""
     labels = np.repeat(np.int16([1, 2, 0]), [40, 60, 20]).reshape(SHAPE)
     nib.save(nib.Nifti1Image(labels, AFFINE), folder / "atlas.nii")
     (folder / "labels.tsv").write_text("index\tname\n1\tback\n2\tfront\n")

@@ -141,3 +141,14 @@ def test_a_round_trip_through_rsatoolbox(run, two_subjects, tmp_path):
     theirs.rdm_descriptors["subject"][0] = "../up"
     with pytest.raises(InputError, match="cannot be part of a file's name"):
         write_tables(from_rsatoolbox(theirs), tmp_path / "other")
+
+
+@pytest.mark.parametrize("metric", ["correlation", "crossnobis"])
+def test_selected_noise_is_not_reliable(run, tmp_path, metric):
+    noise = np.random.default_rng(0).normal(size=(5, 40, 3000))
+    steps = {
+        "patterns": files.images(tmp_path / "data", noise, shape=(30, 10, 10)),
+        "kept": {"job": "select.stability", "patterns": "@patterns", "voxels": 50},
+        "rdm": step("@kept", metric=metric),
+    }
+    assert run(steps).metrics("rdm").discriminability[0] == pytest.approx(0.5, abs=0.15)

@@ -95,7 +95,7 @@ def test_blocks_change_no_score_and_bad_voxels_are_never_selected(run, tmp_path,
     response[1, 2], response[:, :, 0], response[0, 0, 1] = np.nan, 5, np.nan
     workspace = run({"patterns": files.tables(tmp_path / "data", response), "kept": select()})
     dataset = workspace.open("kept").sel(subject="01", voxel=files.names("v", 120))
-    np.testing.assert_array_equal(dataset.score[2:], stability(response)[2:])
+    np.testing.assert_array_equal(dataset.score[2:], stability(response[:, :, 2:]))
     assert dataset.score[:2].isnull().all()
     assert dataset.selected.values.tolist() == [[False] * 2 + [True] * 118]
     notes = files.notes(workspace, "kept")
@@ -145,3 +145,12 @@ def test_figures_and_images(run, brain, tmp_path):
     (out := tmp_path / "out").mkdir()
     SELECTION.exports()[".nii"](results, out / "kept.nii")
     assert nib.load(out / "kept.nii").get_fdata().sum(axis=(0, 1, 2)).tolist() == [9, 3]
+
+
+def test_haxby_matches_the_stability_of_nilearns_betas(run, shared):
+    dataset = run(shared / "studies/haxby.toml").open("stable").sel(subject="1", region="all")
+    ours = dataset[["score", "selected"]].to_dataframe().set_index(["i", "j", "k"])
+    expected = pd.read_csv(shared / "studies/expected/haxby_voxels.tsv", sep="\t")
+    both = expected.join(ours, on=["i", "j", "k"])
+    np.testing.assert_allclose(both.score, both.stability, atol=0.002)
+    assert both.selected.sum() == 100 and both.nlargest(100, "stability").selected.sum() >= 99

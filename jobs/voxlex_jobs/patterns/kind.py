@@ -27,7 +27,7 @@ class PatternsKind(Kind):
     finite and vary over them. Later steps take the voxels that are usable in every run.
     """
 
-    quality = ("usable_voxels",)
+    quality = ("usable_voxels", "tsnr", "mean_fd_mm", "censored_volumes")
 
     def open(self, results: Results) -> "xr.Dataset":
         if results[0].job != "glm":
@@ -47,6 +47,12 @@ class PatternsKind(Kind):
             from voxlex_jobs.glm.figures import figures
 
             yield from figures(results)
+
+    def subject_figures(self, results: Results) -> Iterator[tuple[str, "Figure"]]:
+        if results[0].job == "glm":
+            from voxlex_jobs.glm.figures import subject_figures
+
+            yield from subject_figures(results)
 
     def exports(self) -> Mapping[str, Exporter]:
         from voxlex_jobs.maps.nifti import export_nifti

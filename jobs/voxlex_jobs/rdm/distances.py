@@ -6,7 +6,7 @@ import numpy as np
 
 from voxlex_jobs.patterns.arrays import Columns, Floats, zscore
 from voxlex_jobs.rdm import crossnobis
-from voxlex_jobs.rdm.folds import Runs, Standardize, combine, fold_patterns
+from voxlex_jobs.rdm.folds import Runs, Standardize, combine, fold_patterns, hollow, symmetric_mean
 from voxlex_jobs.rdm.metrics import Metric, Products, distances, products
 from voxlex_jobs.rdm.options import Method, Noise, RdmOptions
 from voxlex_jobs.selection.holdout import Holdout
@@ -44,7 +44,7 @@ def holdout(method: Method, n_runs: int) -> Holdout:
 def selected_rdm(response: Floats, columns: Sequence[Columns], method: Method) -> Floats:
     """The RDM in which fold f uses the voxels `columns[f]`."""
     if method.noise != "shrinkage":
-        return finish([fold_products(*sides(response, method), columns)], method)
+        return hollow(finish([fold_products(*sides(response, method), columns)], method))
     response = standardized(response, method)
     folds = (crossnobis.split(_take(response, kept), run) for run, kept in enumerate(columns))
     return combine(np.stack([crossnobis.fold_distances(fold) for fold in folds]))
@@ -78,8 +78,10 @@ def add_up(blocks: Iterable[Sequence[Products]]) -> list[Products]:
 
 
 def finish(blocks: Iterable[Sequence[Products]], method: Method) -> Floats:
-    """The RDM from every block's `fold_products`."""
-    return combine(np.stack([distances(fold, metric=method.metric) for fold in add_up(blocks)]))
+    """The folds' `symmetric_mean`, from every block's `fold_products`."""
+    return symmetric_mean(
+        np.stack([distances(fold, metric=method.metric) for fold in add_up(blocks)])
+    )
 
 
 def _take(patterns: Floats, columns: Columns) -> Floats:

@@ -69,15 +69,38 @@ def noise_scale(response: Floats) -> Floats:
 
 
 def combine(distances: Floats) -> Floats:
+    """The RDM of the folds: their `symmetric_mean`, with a diagonal of 0."""
+    return hollow(symmetric_mean(distances))
+
+
+def symmetric_mean(distances: Floats) -> Floats:
     """Symmetrise and average over folds: (..., fold, stimulus, other) → (..., stimulus, other).
 
-    A pair is the mean of the comparisons that exist, and NaN without any. The diagonal is 0.
+    A pair is the mean of the comparisons that exist, and NaN without any. The diagonal is each
+    stimulus's distance from itself in other runs.
     """
     known = ~np.isnan(distances)
     total = np.where(known, distances, 0).sum(axis=-3)
     count = known.sum(axis=-3, dtype=distances.dtype)
     count += count.swapaxes(-1, -2)
     mean: Floats = (total + total.swapaxes(-1, -2)) / np.where(count > 0, count, np.nan)
-    diagonal = np.arange(mean.shape[-1])
-    mean[..., diagonal, diagonal] = 0
     return mean
+
+
+def hollow(matrices: Floats) -> Floats:
+    """Set the diagonals to 0, in place."""
+    diagonal = np.arange(matrices.shape[-1])
+    matrices[..., diagonal, diagonal] = 0
+    return matrices
+
+
+def discriminability(mean: Floats) -> float:
+    """The share of pairs in a `symmetric_mean` that lie nearer to themselves than to each other.
+
+    It says how reliable the patterns are across runs. Noise gives ½, with or without a selection.
+    """
+    own = np.diagonal(mean, axis1=-2, axis2=-1)
+    first, second = np.triu_indices(mean.shape[-1], 1)
+    margin = mean[..., first, second] - (own[..., first] + own[..., second]) / 2
+    known = np.count_nonzero(~np.isnan(margin))
+    return np.count_nonzero(margin > 0) / known if known else np.nan

@@ -12,7 +12,7 @@ from voxlex.tasks import Tasks
 from voxlex_jobs.patterns.arrays import Columns, Floats
 from voxlex_jobs.patterns.load import BLOCK_BYTES, Patterns
 from voxlex_jobs.rdm import crossnobis, distances
-from voxlex_jobs.rdm.folds import combine
+from voxlex_jobs.rdm.folds import combine, discriminability, hollow
 from voxlex_jobs.rdm.kind import rdm_facts, rdms_output
 from voxlex_jobs.rdm.metrics import Products
 from voxlex_jobs.rdm.options import Method, RdmOptions
@@ -206,12 +206,15 @@ def _output(
                 f"{count:,} of {pairs:,} pairs in {region!r} are NaN: {causes}.",
             )
     again = method.runs == "cross" and subject.selection is not None
+    metrics: dict[str, float] = {"runs": len(patterns.runs)}
+    if method.runs == "cross":
+        metrics["discriminability"] = discriminability(distance)
     return rdms_output(
-        distance,
+        hollow(distance),
         stimuli=patterns.stimuli,
         regions=subject.regions,
         categories=categories,
         attrs=method._asdict(),
-        metrics={"runs": len(patterns.runs)},
+        metrics=metrics,
         methods=method.describe() + " Voxels were selected again without the held-out run." * again,
     )

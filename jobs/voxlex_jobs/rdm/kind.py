@@ -43,6 +43,8 @@ class Rdms:
 class RdmsKind(Kind):
     """`distance(subject, region, stimulus, other)`: symmetric, and NaN where it is missing."""
 
+    quality = ("discriminability",)
+
     def tables(self, results: Results) -> dict[str, "pd.DataFrame"]:
         """One row for each subject, region and pair of stimuli."""
         import pandas as pd

@@ -62,5 +62,7 @@ def _histogram(result: Result, label: str) -> Figure:
     axes = figure.add_subplot(xlabel=label, ylabel="voxels", yscale="log")
     axes.hist(score[finite], bins, color="0.75", label="all scored")
     axes.hist(score[finite & selected], bins, color="C0", label="selected")
+    axes.yaxis.set_major_formatter("{x:,.0f}")
+    axes.yaxis.set_minor_formatter("")
     axes.legend(frameon=False)
     return figure

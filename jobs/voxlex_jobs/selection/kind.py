@@ -27,6 +27,8 @@ class SelectionKind(Kind):
     `rule`, it lets later steps select again on part of the data.
     """
 
+    quality = ("mean_score",)
+
     def tables(self, results: Results) -> dict[str, "pd.DataFrame"]:
         """`selection` counts where the selected voxels lie, and `voxels` lists them."""
         import pandas as pd
@@ -63,6 +65,7 @@ def selection_output(
         mask[columns] = True
     everywhere = np.ones(patterns.n_voxels, dtype=bool)
     member = np.stack([stage.members.get(region, everywhere) for region in kept])
+    scores = score[selected.any(axis=0)]
     return Output(
         arrays={
             "score": (("voxel",), patterns.spread(score)),
@@ -74,7 +77,11 @@ def selection_output(
             **patterns.attrs(),
             "rule": {"criterion": stage.criterion, "voxels": dict(stage.voxels)},
         },
-        metrics={"usable_voxels": patterns.n_voxels, "selected": int(selected.any(axis=0).sum())},
+        metrics={
+            "usable_voxels": patterns.n_voxels,
+            "selected": len(scores),
+            "mean_score": float(np.nanmean(scores)) if np.isfinite(scores).any() else np.nan,
+        },
         tables={"selection": locations(kept, score, atlas)},
         methods=methods,
     )
