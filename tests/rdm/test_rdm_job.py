@@ -151,4 +151,5 @@ def test_selected_noise_is_not_reliable(run, tmp_path, metric):
         "kept": {"job": "select.stability", "patterns": "@patterns", "voxels": 50},
         "rdm": step("@kept", metric=metric),
     }
-    assert run(steps).metrics("rdm").discriminability[0] == pytest.approx(0.5, abs=0.15)
+    # Three standard deviations. Selecting once, on all runs, gives 1.
+    assert run(steps).metrics("rdm").discriminability[0] == pytest.approx(0.5, abs=0.21)

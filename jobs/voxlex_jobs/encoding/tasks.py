@@ -8,8 +8,9 @@ import numpy as np
 from voxlex.job import Output
 from voxlex.problems import InputError, note, some
 from voxlex.results import Results
+from voxlex_jobs.embeddings.lookup import look_up
 from voxlex_jobs.encoding import pairs, ridge
-from voxlex_jobs.inputs.labels import match_labels
+from voxlex_jobs.features.load import covered_stimuli
 from voxlex_jobs.patterns.arrays import Columns, Floats, run_mean, zscore
 from voxlex_jobs.patterns.load import Patterns
 from voxlex_jobs.selection.access import Subject
@@ -74,10 +75,7 @@ class Tested(NamedTuple):
 def covered(stimuli: Sequence[str], models: Mapping[str, Results], *, whose: str) -> list[str]:
     """The stimuli that every model is known to cover, before anything is computed."""
     for name, model in models.items():
-        known = model.one().facts.get("stimuli")
-        rows = match_labels(stimuli, stimuli if known is None else known)
-        found = [stimulus for stimulus, row in zip(stimuli, rows, strict=True) if row >= 0]
-        stimuli = _enough(found, stimuli, name, whose)
+        stimuli = _enough(covered_stimuli(model, stimuli), stimuli, name, whose)
     if len(stimuli) > MOST_STIMULI:
         raise InputError(
             f"{whose} has {len(stimuli):,} stimuli with features, and encode takes at most "
@@ -88,7 +86,6 @@ def covered(stimuli: Sequence[str], models: Mapping[str, Results], *, whose: str
 
 
 def prepare(patterns: Patterns, models: Mapping[str, Results], settings: Settings) -> Design:
-    from voxlex_jobs.embeddings.vectors import look_up
     from voxlex_jobs.stats.permutations import Orders
 
     stimuli = [

@@ -97,7 +97,7 @@ def hollow(matrices: Floats) -> Floats:
 def discriminability(mean: Floats) -> float:
     """The share of pairs in a `symmetric_mean` that lie nearer to themselves than to each other.
 
-    It says how reliable the patterns are across runs. Noise gives ½, with or without a selection.
+    It says how reliable the patterns are across runs. Noise gives about ½, even with a selection.
     """
     own = np.diagonal(mean, axis1=-2, axis2=-1)
     first, second = np.triu_indices(mean.shape[-1], 1)

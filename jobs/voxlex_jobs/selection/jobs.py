@@ -12,7 +12,7 @@ from voxlex.problems import InputError, note, suggest
 from voxlex.results import Results
 from voxlex.tasks import Tasks
 from voxlex_jobs.patterns.arrays import Columns, Floats, Mask
-from voxlex_jobs.regions.kind import check_regions, region_masks
+from voxlex_jobs.regions.load import check_regions, region_masks
 from voxlex_jobs.selection.access import (
     PatternsInput,
     Subject,
@@ -88,7 +88,7 @@ class Select(Job):
         facts = subject_facts(self.patterns)
         names = list(facts.regions)
         if self.regions is not None:
-            names = check_regions(self.regions.one(), facts.grid)
+            names = check_regions(self.regions, facts.grid)
         stage = Stage(self.criterion, self._counts(names))
         if len(facts.runs) < stage.least_runs:
             raise InputError(
@@ -132,7 +132,7 @@ class Select(Job):
             score[pool] = np.concatenate(blocks, axis=1)[0]
         atlas: Mapping[str, Mask] = {}
         if self.regions is not None:
-            atlas = region_masks(self.regions.one(), patterns.grid, patterns.voxels)
+            atlas = region_masks(self.regions, patterns.grid, patterns.voxels)
         counts = self._counts(list(atlas or subject.regions))
         stage = Stage(self.criterion, counts, {k: v for k, v in atlas.items() if k in counts})
         pools = stage.candidates({k: [kept] for k, kept in subject.selected().items()})
