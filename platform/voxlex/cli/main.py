@@ -5,6 +5,7 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from pkgutil import resolve_name
 
 from cyclopts import App, CycloptsError, Group, Parameter
 
@@ -26,7 +27,8 @@ _COMMANDS = {
 }
 
 
-def build_app() -> App:
+def build_app(wanted: str = "") -> App:
+    """With one command if that is all that is wanted, and otherwise with all, for help."""
     app = App(
         name="voxlex",
         help="From preprocessed fMRI to statistics about meaning in the brain.",
@@ -35,14 +37,19 @@ def build_app() -> App:
         help_format="markdown",
         result_action="return_value",
     )
-    starting = Group.create_ordered("Starting")
-    for name, entry in installed("commands").items():
-        app.command(entry.value, name=name, group=starting)
-    for title, modules in _COMMANDS.items():
-        group = Group.create_ordered(title)
-        for module, names in modules.items():
-            for name in names.split():
-                app.command(f"voxlex.cli.{module}:{name}", name=name, group=group)
+    homes = {
+        name: (title, f"voxlex.cli.{module}:{name}")
+        for title, modules in _COMMANDS.items()
+        for module, names in modules.items()
+        for name in names.split()
+    }
+    if wanted not in homes:
+        added = {name: ("Starting", entry.value) for name, entry in installed("commands").items()}
+        homes = added | homes
+    groups = {title: Group.create_ordered(title) for title in ("Starting", *_COMMANDS)}
+    for name, (title, home) in homes.items():
+        if name == wanted or wanted not in homes:
+            app.command(resolve_name(home), name=name, group=groups[title])
     app.register_install_completion_command()
     return app
 
@@ -58,7 +65,7 @@ def invoke(words: Sequence[str]) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _complain(f"Warning: {message}")
-            status = build_app()(words, exit_on_error=False)
+            status = build_app(*words[:1])(words, exit_on_error=False)
         sys.stdout.flush()
     except CycloptsError:
         return 2
