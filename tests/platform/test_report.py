@@ -1,0 +1,95 @@
+"""The report, as a browser sees it."""
+
+import html
+import json
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+import toys
+from conftest import need
+
+from voxlex import RunError, Workspace
+from voxlex.sharing.quality import outliers
+
+NASTY = '<img src=x onerror="document.title=1"> {{ 7*7 }}'
+
+# The report goes in a frame, since headless Chromium has no window as narrow as a phone.
+PROBE = """<iframe width="{width}" srcdoc="{page}"></iframe><script>
+onload = () => {{
+  const page = frames[0].document;
+  document.body.textContent = JSON.stringify({{
+    title: page.title,
+    overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
+    headings: [...page.querySelectorAll("h2")].map(h => h.textContent),
+    cells: [...page.querySelectorAll("#findings td")].map(cell => cell.textContent),
+    images: [...page.images].map(image => image.naturalWidth),
+    fetched: frames[0].performance.getEntriesByType("resource").length,
+  }});
+}};
+</script>"""
+
+
+def seen(report, width):
+    chromium = shutil.which("chromium")
+    need(chromium, "chromium")
+    probe = report.with_name("probe.html")
+    page = html.escape(report.read_text(encoding="utf-8"))
+    probe.write_text('<meta charset="utf-8">' + PROBE.format(width=width, page=page), "utf-8")
+    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking "
+    flags += "disable-component-update disable-sync dump-dom" + " no-sandbox" * (os.geteuid() == 0)
+    words = [f"--{flag}" for flag in flags.split()]
+    words += ["--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={report.parent}/profile"]
+    shown = subprocess.run([chromium, *words, probe.as_uri()], capture_output=True, text=True)
+    return json.loads(html.unescape(re.search("<body>(.*)</body>", shown.stdout, re.S)[1]))
+
+
+def test_labels_stay_text(run, toy, tmp_path):
+    report = run(toy, f"mean.label={json.dumps(NASTY)}").report(tmp_path / "report.html")
+    page = seen(report, 1200)
+    assert page["cells"][0] == NASTY
+    assert page["title"] == "study: voxlex report"
+    assert not page["images"]
+
+
+def test_a_whole_study_opens_offline_and_fits_a_phone(cli, run, tmp_path):
+    cli("simulate", tmp_path / "study", "--subjects", 2, "--runs", 3, "--stimuli", 12)
+    report = run(tmp_path / "study/study.toml").report(tmp_path / "report.html")
+    page = seen(report, 380)
+    assert page["headings"][:3] == ["Findings", "Methods", "Quality control"]
+    assert page["overflow"] == page["fetched"] == 0
+    assert len(page["images"]) > 4 and all(page["images"])
+    assert str(tmp_path) not in report.read_text(encoding="utf-8")
+
+
+def test_failures_exclusions_and_outliers_are_shown(run, toy, tmp_path, monkeypatch):
+    monkeypatch.setattr(toys.NUMBERS, "quality", ("voxels",))
+    for subject in range(4, 9):
+        shutil.copy(tmp_path / "data/01.txt", tmp_path / f"data/0{subject}.txt")
+    (tmp_path / "data/09.txt").write_text("1 1\n")
+    (tmp_path / "data/10.txt").write_text("")
+    toy["read"]["exclude"] = {"02": "fell asleep"}
+    with pytest.raises(RunError):
+        run(toy)
+    text = Workspace(tmp_path / "workspace").report(tmp_path / "r.html").read_text(encoding="utf-8")
+    assert "This run is incomplete" in text
+    assert "Failed for subject 10" in text
+    assert "fell asleep" in text
+    assert re.findall(r'<td>(\d+)</td><td class="n"><mark>', text) == ["09"]
+
+
+def test_a_report_replaces_only_a_report(cli, run, toy, tmp_path):
+    run(toy)
+    for _ in range(2):
+        cli("report", tmp_path / "report.html")
+    assert "Sums were averaged (Toy 2000)." in (tmp_path / "report.html").read_text("utf-8")
+    (tmp_path / "mine.html").write_text("mine")
+    assert "--force" in cli("report", tmp_path / "mine.html", status=1)
+
+
+def test_outliers():
+    assert outliers([1.0, 1.1, 0.9, 1.05, 3.0]) == [False] * 4 + [True]
+    assert not any(outliers([1.0, 1.1, 3.0]))
+    assert not any(outliers([2.0] * 9))
