@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from scipy import ndimage, stats
 
 from voxlex.problems import InputError
+from voxlex_jobs.group.cost import count_parts
 from voxlex_jobs.group.design import design
-from voxlex_jobs.group.permutation import PermutationTest, group_test, permutation_parts
+from voxlex_jobs.group.permutation import PermutationTest, group_test
 from voxlex_jobs.group.tfce import tfce
 from voxlex_jobs.stats.permutations import Orders, SignFlips
 
@@ -165,7 +166,7 @@ def test_unusable_voxels_are_nan_and_stay_out_of_the_maximum():
 def test_the_split_into_parts_changes_no_bit(ijk):
     options = {"permutations": 300, "alternative": "two-sided", "seed": 0, "tfce_ijk": ijk}
     test = PermutationTest(smooth_noise(12), design(12), **options)
-    whole, split = (test.finish(map(test.tally, test.scheme.slices(n))) for n in (1000, 7))
+    whole, split = (test.finish(test.tally(k, n) for k in range(n)) for n in (1, 43))
     np.testing.assert_array_equal(whole.maxima, split.maxima)
     np.testing.assert_array_equal(whole.p, split.p)
 
@@ -179,7 +180,7 @@ def test_memory_holds_no_more_than_a_few_numbers_for_each_permutation():
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] - peaks[1] < 50 * 50_000
-    assert len(permutation_parts(10**6, subjects=1000, voxels=10**6, tfce=True)) <= 256
+    assert count_parts(10**6, 1000, 10**6, tfce=True) <= 256
 
 
 def test_redundant_covariates_cost_nothing():

@@ -1,6 +1,7 @@
 """The linear model of a group test, and its t statistic."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -8,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from voxlex.problems import InputError
 
 Floats = NDArray[np.float64]
+Alternative = Literal["two-sided", "greater", "less"]
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from voxlex_jobs.kernel import kernel
+from voxlex_jobs.kernel import REORDER, kernel
 from voxlex_jobs.maps.tiles import TILE_BYTES, TILE_ROWS, multiply_tile
 
 Singles = NDArray[np.float32]
@@ -14,7 +14,13 @@ STRIP = 128
 _LANES = TILE_BYTES // 4
 
 
-@kernel(fastmath=True)
+@kernel(inline="always")
+def _sortable(bits: np.int32) -> np.int32:
+    """A float's bits as an integer in the same order, and back. Only integer maxima vectorise."""
+    return np.int32(bits ^ ((bits >> 31) & 0x7FFFFFFF))
+
+
+@kernel(fastmath=REORDER)
 def tally(
     weights: Singles,
     strips: Singles,
@@ -53,12 +59,12 @@ def tally(
                             products[spare, v] -= products[other, v] ** 2
                     for v in range(STRIP):
                         products[row, v] /= np.sqrt(max(products[spare, v], np.float32(1e-6)))
-                top = maxima[first + row]
+                top = _sortable(np.float32(maxima[first + row]).view(np.int32))
                 for v in range(len(bar)):
                     r = abs(products[row, v]) if two_sided else products[row, v]
                     counts[v] += r >= bar[v]
-                    top = r if r > top else top
-                maxima[first + row] = top
+                    top = max(top, _sortable(np.float32(r).view(np.int32)))
+                maxima[first + row] = np.int32(_sortable(top)).view(np.float32)
                 if len(kept):
                     out = kept[first + row, start : start + STRIP]
                     for v in range(len(out)):
@@ -84,18 +90,19 @@ def enhance(
     """
     # `link` is a union-find forest over places in `order`, with minus the extent at its roots.
     place, link, parent, newest = work[0], work[1], work[2], work[3]
-    count = len(order)
+    count, earlier = len(order), np.empty(6, np.int32)
     for v in range(len(place)):
         place[v] = count
     for n in range(count):
         place[order[n]] = n
     for n in range(count):
         root, link[n], parent[n] = n, -1, -1
+        found = 0
         for side in range(6):
-            other = place[neighbours[order[n], side]]
-            if other >= n:
-                continue
-            start = other
+            earlier[found] = other = place[neighbours[order[n], side]]
+            found += other < n
+        for side in range(found):
+            start = other = earlier[side]
             while link[other] >= 0:
                 other = link[other]
             if other != start:

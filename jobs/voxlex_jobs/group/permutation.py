@@ -8,13 +8,16 @@ r. So permutations work on r, in single precision, and only TFCE ever turns it i
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from voxlex.problems import InputError
-from voxlex_jobs.group.design import Design, Floats, design
+from voxlex.store import blocks
+from voxlex.tasks import one_blas_thread
+from voxlex_jobs.group.cost import count_parts
+from voxlex_jobs.group.design import Alternative, Design, Floats, design
 from voxlex_jobs.group.kernels import STRIP, Integers, Singles, tally
 from voxlex_jobs.group.tfce import enhanced
 from voxlex_jobs.maps.geometry import FACES, Neighbourhood
@@ -22,8 +25,6 @@ from voxlex_jobs.maps.threads import threaded
 from voxlex_jobs.maps.tiles import TILE_ROWS, aligned_zeros, round_up
 from voxlex_jobs.stats.corrections import fdr, max_statistic
 from voxlex_jobs.stats.permutations import Orders, SignFlips
-
-Alternative = Literal["two-sided", "greater", "less"]
 
 #: Statistics this close are equal but for single-precision rounding, and count as ties.
 _TIE, _TFCE_TIE = 1e-6, 1e-5
@@ -46,6 +47,7 @@ class GroupMaps:
     tfce: Floats | None
     #: The greatest t, or TFCE, of each permutation. The first is the observed one.
     maxima: Floats
+    subjects: int
     dof: int
     #: Whether every possible permutation was used.
     exhaustive: bool
@@ -61,7 +63,7 @@ class Tally(NamedTuple):
 
 
 class PermutationTest:
-    """A test in three stages: prepare, `tally` any parts of `scheme` anywhere, and `finish`."""
+    """A test in three stages: prepare, `tally` its parts anywhere, and `finish`."""
 
     def __init__(
         self,
@@ -75,10 +77,11 @@ class PermutationTest:
     ) -> None:
         if alternative not in ("two-sided", "greater", "less"):
             raise ValueError("alternative must be 'two-sided', 'greater' or 'less'")
-        values = np.asarray(maps, dtype=np.float64)
+        values = np.asarray(maps)
         self.model, self.two_sided = model, alternative == "two-sided"
         self.sign = -1 if alternative == "less" else 1
-        self.effect, self.t = model.fit(values)
+        fits = [model.fit(values[:, part]) for part in blocks(values.shape[1], 8 * STRIP)]
+        self.effect, self.t = (np.concatenate(parts) for parts in zip(*fits, strict=True))
         self.tested = np.flatnonzero(~np.isnan(self.t))
         if not self.tested.size:
             raise InputError(
@@ -91,10 +94,12 @@ class PermutationTest:
         )
         # The last strip is filled with copies of the last voxel, which change no maximum.
         padded = np.pad(self.tested, (0, -len(self.tested) % STRIP), mode="edge")
-        rest = model.adjusted(values.take(padded, axis=1))
-        rest *= self.sign / np.sqrt(np.einsum("sv,sv->v", rest, rest))
         self.strips = aligned_zeros((len(padded) // STRIP, len(values), STRIP), np.float32)
-        self.strips[:] = rest.reshape(len(values), -1, STRIP).swapaxes(0, 1)
+        for part in blocks(len(self.strips), 8):
+            rest = values.take(padded[part.start * STRIP : part.stop * STRIP], axis=1)
+            rest = model.adjusted(rest.astype(np.float64))
+            rest *= self.sign / np.sqrt(np.einsum("sv,sv->v", rest, rest))
+            self.strips[part] = rest.reshape(len(values), -1, STRIP).swapaxes(0, 1)
         self.neighbours = None
         if tfce_ijk is not None:
             self.neighbours = Neighbourhood(np.asarray(tfce_ijk)[self.tested], FACES).table()
@@ -104,8 +109,13 @@ class PermutationTest:
         self.r = self._correlate(slice(0, 1), np.zeros(len(padded), np.int32), keep=True)[1][0]
         self.bar[: len(self.r)] = self._sided(self.r) - _TIE
 
-    def tally(self, rows: slice) -> Tally:
-        """Run some of the scheme's permutations, a batch at a time."""
+    def __sizeof__(self) -> int:
+        """Dask decides by this whether to move the test or its tasks."""
+        return int(self.strips.nbytes + 64 * len(self.t))
+
+    def tally(self, part: int, parts: int) -> Tally:
+        """Run one of `parts` equal shares of the permutations, a batch at a time."""
+        rows = slice(*(len(self.scheme) * n // parts for n in (part, part + 1)))
         reached = np.zeros(len(self.bar), np.int32)
         maxima = np.empty(rows.stop - rows.start)
         keep = self.neighbours is not None
@@ -119,7 +129,7 @@ class PermutationTest:
         return Tally(reached[: len(self.tested)], maxima)
 
     def finish(self, tallies: Iterable[Tally]) -> GroupMaps:
-        """The maps, from tallies that cover the scheme in order."""
+        """The maps, from every part's tally in order."""
         reached, parts = np.zeros(len(self.tested), np.int64), []
         for part in tallies:
             reached += part.reached
@@ -133,11 +143,18 @@ class PermutationTest:
             observed = self._enhance(self.r, True)
             p_fwe = max_statistic(self._sided(observed), maxima, tolerance=_TFCE_TIE)
             scores = self._spread(self.sign * observed)
-        p, p_fwe, p_fdr = map(self._spread, (p, p_fwe, fdr(p)))
         return GroupMaps(
-            self.effect, self.t, p, p_fwe, p_fdr, scores, maxima, self.model.dof,
-            self.scheme.exhaustive,
-        )  # fmt: skip
+            effect=self.effect,
+            t=self.t,
+            p=self._spread(p),
+            p_fwe=self._spread(p_fwe),
+            p_fdr=self._spread(fdr(p)),
+            tfce=scores,
+            maxima=maxima,
+            subjects=len(self.model.basis),
+            dof=self.model.dof,
+            exhaustive=self.scheme.exhaustive,
+        )
 
     def _correlate(self, rows: slice, reached: Integers, *, keep: bool) -> tuple[Singles, Singles]:
         """Each permutation's greatest r and, with `keep`, its whole map. Adds to `reached`."""
@@ -181,14 +198,6 @@ class PermutationTest:
         return whole
 
 
-def permutation_parts(rows: int, *, subjects: int, voxels: int, tfce: bool) -> list[slice]:
-    """Slices of a scheme that are each worth a task. There are at most 256, however many rows."""
-    # TFCE costs about as much per voxel as 2,000 multiply-adds.
-    size = max(4 * 10**9 // (voxels * (subjects + 2000 * tfce)), rows / 256)
-    size = round_up(int(np.ceil(size)) or 1, TILE_ROWS)
-    return [slice(start, min(start + size, rows)) for start in range(0, rows, size)]
-
-
 def group_test(
     maps: ArrayLike,
     *,
@@ -209,15 +218,16 @@ def group_test(
     `threads` defaults to all cores, and does not change the result.
     """
     values = np.asarray(maps)
-    test = PermutationTest(
-        values,
-        design(len(values), tested=tested, covariates=covariates),
-        permutations=permutations,
-        alternative=alternative,
-        seed=seed,
-        tfce_ijk=tfce_ijk,
-    )
-    parts = permutation_parts(
-        len(test.scheme), subjects=len(values), voxels=values.shape[1], tfce=tfce_ijk is not None
-    )
-    return test.finish(threaded(test.tally, parts, threads=threads))
+    if values.ndim != 2 or not values.size:
+        raise ValueError("maps must be (subject, voxel)")
+    with one_blas_thread():
+        test = PermutationTest(
+            values,
+            design(len(values), tested=tested, covariates=covariates),
+            permutations=permutations,
+            alternative=alternative,
+            seed=seed,
+            tfce_ijk=tfce_ijk,
+        )
+    parts = count_parts(len(test.scheme), *values.shape, tfce=tfce_ijk is not None)
+    return test.finish(threaded(lambda n: test.tally(n, parts), range(parts), threads=threads))

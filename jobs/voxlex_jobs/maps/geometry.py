@@ -42,14 +42,3 @@ def sphere_steps(affine: ArrayLike, radius_mm: float, ijk: ArrayLike) -> NDArray
     reach = reach.astype(np.intp)
     steps = np.indices(2 * reach + 1).reshape(3, -1).T - reach
     return np.asarray(steps[np.linalg.norm(steps @ axes.T, axis=1) <= radius])
-
-
-def compact_blocks(
-    ijk: NDArray[np.intp], voxels: NDArray[np.intp], most: int
-) -> list[NDArray[np.intp]]:
-    """Split `voxels` into boxes of at most `most`, by halving the longest side again and again."""
-    if len(voxels) <= most:
-        return [np.sort(voxels)]
-    places = ijk[voxels].T.copy()
-    ordered = voxels[np.argsort(places[np.ptp(places, axis=1).argmax()], kind="stable")]
-    return [block for half in np.array_split(ordered, 2) for block in compact_blocks(ijk, half, most)]

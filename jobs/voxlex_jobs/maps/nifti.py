@@ -8,11 +8,11 @@ import json
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -21,13 +21,10 @@ from voxlex.problems import InputError
 from voxlex.results import Result, Results
 from voxlex_jobs.inputs.grids import Grid, is_template, same_space
 
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
 #: Variables with BIDS suffixes of their own, then statistics: the one users want most first.
 _SUFFIXES = {"bold": "bold", "response": "stat-effect_statmap", "selected": "mask"}
-_PREFERRED = [*_SUFFIXES, "rho", "correlation", "t"]
-_INTERNAL = {"voxel", "i", "j", "k", "usable", "run_effect", "run_variance"}
+_PREFERRED = [*_SUFFIXES, "rho", "r", "t"]
+_INTERNAL = {"voxel", "i", "j", "k", "usable", "member", "run_effect", "run_variance"}
 _IN_NAMES = ("run", "model", "contrast")
 #: BIDS puts these entities first, in this order.
 _ENTITIES = ("sub", "ses", "task", "acq", "ce", "rec", "dir", "run", "space")
@@ -39,7 +36,7 @@ class Image:
 
     variable: str
     labels: Mapping[str, Any]
-    load: "Callable[[], NDArray[Any]]"
+    load: Callable[[], NDArray[Any]]
     #: The result whose grid, voxels and attrs it has.
     source: Result
     sidecar: Mapping[str, Any] = field(default_factory=dict)
@@ -90,7 +87,10 @@ def write_nifti(
 
 def export_nifti(results: Results, path: Path) -> None:
     """The exporter of every kind with voxels, for `.nii` and `.nii.gz`."""
-    write_images([image for result in results for image in stored_images(result)], path)
+    images = [image for result in results for image in stored_images(result)]
+    if "run_effect" in results[0]:
+        images += contrast_images(results)
+    write_images(images, path)
 
 
 def write_images(images: list[Image], path: Path) -> None:
@@ -137,12 +137,33 @@ def stored_images(result: Result) -> Iterator[Image]:
             sidecar["RepetitionTime"] = result.attrs.get("tr")
         elif stacked:
             sidecar |= {"VolumeDimension": stacked[0], "VolumeLabels": _labels(result, stacked[0])}
-        if variable == "t":
-            sidecar["DegreesOfFreedom"] = result.attrs.get("dof")
         for index in np.ndindex(*map(len, named.values())):
             at = dict(zip(named, index, strict=True))
             labels = {**result.labels, **{dim: named[dim][n] for dim, n in at.items()}}
+            if variable == "t" and "dof" in result.attrs:
+                sidecar = {
+                    **sidecar,
+                    "DegreesOfFreedom": np.array(result.attrs["dof"])[index].item(),
+                }
             yield Image(variable, labels, partial(_read, result, variable, at), result, sidecar)
+
+
+def contrast_images(results: Results) -> Iterator[Image]:
+    """Each subject's effect and t maps of a `glm` step's contrasts, combined over runs."""
+    from voxlex_jobs.glm.contrasts import subject_maps
+
+    combined = lru_cache(maxsize=1)(subject_maps)
+
+    def load(own: Results, variable: str, row: int) -> NDArray[Any]:
+        return np.asarray(getattr(combined(own), variable)[row])
+
+    for own in results.by(*(name for name in results[0].labels if name != "run")):
+        labels = {name: label for name, label in own.labels.items() if name != "run"}
+        sidecar = {"Job": own[0].job, "Keys": [run.key for run in own]}
+        for row, contrast in enumerate(_labels(own[0], "contrast")):
+            for variable in ("effect", "t"):
+                values = partial(load, own, variable, row)
+                yield Image(variable, {**labels, "contrast": contrast}, values, own[0], sidecar)
 
 
 def _labels(result: Result, dim: str) -> list[Any]:

@@ -1,0 +1,157 @@
+"""The tasks of the `group` job on either side of the permutations."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from voxlex.job import Output
+from voxlex.problems import InputError, note
+from voxlex.results import Result
+from voxlex_jobs.group.design import Alternative, Floats
+from voxlex_jobs.group.participants import Sample
+from voxlex_jobs.group.peaks import find_peaks
+from voxlex_jobs.group.permutation import GroupMaps, PermutationTest
+from voxlex_jobs.group.subjects import SubjectMaps, stack_maps
+from voxlex_jobs.inputs.grids import Grid
+from voxlex_jobs.regions.kind import load_atlas
+
+MAX_CLUSTERS = 200
+
+
+@dataclass(frozen=True, kw_only=True)
+class Analysis:
+    """A `group` step's settings, without its inputs, so that it is small to send to a task."""
+
+    sample: Sample
+    covariates: Sequence[str]
+    grid: Grid
+    #: `model` or `contrast`.
+    dimension: str
+    permutations: int
+    alternative: Alternative
+    correction: str
+    alpha: float
+    seed: int
+
+    def prepare(
+        self, batches: Sequence[Sequence[SubjectMaps]], name: str, voxels: NDArray[np.intp]
+    ) -> PermutationTest:
+        subjects, values = stack_maps(list(chain(*batches)), name, voxels)
+        try:
+            return PermutationTest(
+                values,
+                self.sample.design(subjects),
+                permutations=self.permutations,
+                alternative=self.alternative,
+                seed=self.seed,
+                tfce_ijk=self.grid.indices(voxels) if self.correction == "tfce" else None,
+            )
+        except InputError as error:
+            message = f"The {self.dimension} {name!r} has maps in {len(subjects)} subjects. {error}"
+            raise InputError(message, topic=error.topic) from None
+
+    def output(
+        self, tests: Mapping[str, GroupMaps], voxels: NDArray[np.intp], atlas: Result | None
+    ) -> Output:
+        results = list(tests.values())
+        names = ["t", "effect", "p", "p_fwe", "p_fdr", *["tfce"] * (self.correction == "tfce")]
+        # p stays in double precision, so that 500/10,000 is not above 0.05.
+        arrays = {
+            name: ((self.dimension, "voxel"), np.array([getattr(test, name) for test in results]))
+            for name in names
+        }
+        maxima = np.full((len(results), max(len(test.maxima) for test in results)), np.nan, "f4")
+        for row, test in zip(maxima, results, strict=True):
+            row[: len(test.maxima)] = test.maxima
+        rows = [self._summary(name, test) for name, test in tests.items()]
+        summary = {column: [row[column] for row in rows] for column in rows[0]}
+        return Output(
+            arrays={**arrays, "maximum": ((self.dimension, "permutation"), maxima)},
+            coords={self.dimension: list(tests), **self.grid.coords(voxels)},
+            attrs={
+                **self.grid.attrs(),
+                "effect": self.sample.effect,
+                "subjects": self.sample.subjects,
+                "alternative": self.alternative,
+                "correction": self.correction,
+                "alpha": self.alpha,
+                "dof": summary["dof"],
+            },
+            metrics={
+                "subjects": len(self.sample.subjects),
+                "significant_voxels": sum(summary["n_significant"]),
+                "least_p": min(summary["least_p"]),
+            },
+            tables={"peaks": self._peaks(tests, voxels, atlas), "group_tests": summary},
+            methods=self._methods(max(results, key=lambda test: test.subjects)),
+        )
+
+    def _corrected(self, test: GroupMaps) -> Floats:
+        return test.p_fdr if self.correction == "fdr" else test.p_fwe
+
+    def _summary(self, name: str, test: GroupMaps) -> dict[str, Any]:
+        return {
+            "map": name,
+            "tested": self.sample.effect,
+            "n_subjects": test.subjects,
+            "dof": test.dof,
+            "n_voxels": int(np.count_nonzero(~np.isnan(test.t))),
+            "permutations": len(test.maxima) - (not test.exhaustive),
+            "correction": self.correction,
+            "least_p": float(np.nanmin(self._corrected(test))),
+            "n_significant": int(np.count_nonzero(self._corrected(test) <= self.alpha)),
+        }
+
+    def _peaks(
+        self, tests: Mapping[str, GroupMaps], voxels: NDArray[np.intp], atlas: Result | None
+    ) -> dict[str, Any]:
+        found = []
+        for name, test in tests.items():
+            peaks = find_peaks(test.t, self._corrected(test) <= self.alpha, voxels, self.grid)
+            if peaks and peaks[-1].cluster > MAX_CLUSTERS:
+                note(
+                    "many clusters",
+                    f"{name!r} has {peaks[-1].cluster:,} clusters. The table lists the "
+                    f"{MAX_CLUSTERS} with the highest peaks.",
+                )
+            found += [(name, peak) for peak in peaks if peak.cluster <= MAX_CLUSTERS]
+        points = self.grid.world(voxels[[peak.column for _, peak in found]])
+        regions: Sequence[str | None] = [None] * len(found)
+        if atlas is not None and found:
+            regions = load_atlas(atlas).names_at(points)
+        return {
+            "map": np.array([name for name, _ in found], object),
+            "cluster": np.array([peak.cluster for _, peak in found], int),
+            "n_voxels": np.array([peak.size for _, peak in found], int),
+            "region": np.array(regions, object),
+            **dict(zip("xyz", points.T.round(2), strict=True)),
+            **{
+                variable: np.array([getattr(tests[n], variable)[peak.column] for n, peak in found])
+                for variable in ("effect", "t", "p", "p_fwe", "p_fdr")
+            },
+        }
+
+    def _methods(self, test: GroupMaps) -> str:
+        one_sample = self.sample.tested is None
+        what = "mean" if one_sample else f"effect “{self.sample.effect}”"
+        sides = "two-sided" if self.alternative == "two-sided" else "one-sided"
+        draws = "sign flips" if one_sample else "permutations of subjects"
+        count = f"all {len(test.maxima):,}" if test.exhaustive else f"{self.permutations:,} random"
+        controlled = f", controlling for {', '.join(self.covariates)} (Freedman and Lane, 1983)"
+        correction = {
+            "max": "Family-wise error was controlled at {} for each map by the maximum t "
+            "(Nichols and Holmes, 2002).",
+            "tfce": "Family-wise error was controlled at {} for each map by the maximum of the "
+            "threshold-free cluster enhancement (E = 0.5, H = 2, 6 neighbours; Smith and Nichols, "
+            "2009).",
+            "fdr": "The false discovery rate was controlled at {} for each map (Benjamini and "
+            "Hochberg, 1995).",
+        }[self.correction].format(self.alpha)
+        return (
+            f"At each voxel the {what} over {test.subjects} subjects was tested by a {sides} t "
+            f"test with {count} {draws}{controlled * bool(self.covariates)}. {correction}"
+        )

@@ -1,0 +1,106 @@
+"""The figures of searchlight and group maps."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
+from numpy.typing import NDArray
+
+from voxlex.results import Result, Results, describe
+from voxlex_jobs.inputs.grids import Grid, is_template
+from voxlex_jobs.maps.slices import value_slices
+
+#: Rows in one figure, and figures of each sort for a sweep.
+_MOST_MAPS, _MOST_SETTINGS = 8, 4
+
+Figures = Iterator[tuple[str, Figure]]
+
+
+def searchlight_figures(results: Results) -> Figures:
+    """The mean over subjects where they share a template's grid, or else the first few."""
+    swept = [name for name in results[0].labels if name != "subject"]
+    for own in results.by(*swept)[:_MOST_SETTINGS]:
+        grid = Grid.from_attrs(own[0].attrs)
+        alike = all(grid.same_as(Grid.from_attrs(result.attrs)) for result in own)
+        for part in [own] if alike and is_template(grid.space) else own.each()[:3]:
+            names = part[0].read("model").tolist()[:_MOST_MAPS]
+            grid = Grid.from_attrs(part[0].attrs)
+            voxels, mean = _mean(part, len(names), grid)
+            maps = dict(zip(names, mean, strict=True))
+            figure = value_slices(maps, voxels, grid, label="rho", title=describe(part.labels))
+            whose = f", averaged over {len(part)} subjects" * (len(part) > 1)
+            yield f"Correlation of each sphere's RDM with each model{whose}, untested.", figure
+
+
+def _mean(results: Results, models: int, grid: Grid) -> tuple[NDArray[np.intp], NDArray[Any]]:
+    """Every voxel, and its mean where most subjects have it: one subject's edge is no finding."""
+    total, count = np.zeros((2, models, grid.size))
+    seen = np.zeros(grid.size, bool)
+    for result in results:
+        voxels, rho = result.read("voxel"), result.read("rho")[:models]
+        total[:, voxels] += np.nan_to_num(rho)
+        count[:, voxels] += ~np.isnan(rho)
+        seen[voxels] = True
+    mean = total / np.where(2 * count > len(results), count, np.nan)
+    return np.flatnonzero(seen), mean[:, seen]
+
+
+def group_figures(results: Results) -> Figures:
+    for result in list(results)[:_MOST_SETTINGS]:
+        names = result.read(result.array("t").dims[0]).tolist()[:_MOST_MAPS]
+        grid, voxels, attrs = Grid.from_attrs(result.attrs), result.read("voxel"), result.attrs
+        t = dict(zip(names, result.read("t"), strict=False))
+        p = result.read("p_fdr" if attrs["correction"] == "fdr" else "p_fwe")
+        shown = dict(zip(names, p <= attrs["alpha"], strict=False))
+        rule = {
+            "max": "family-wise p ≤ {} by the maximum t",
+            "tfce": "family-wise p ≤ {} by TFCE",
+            "fdr": "a false discovery rate of {}",
+        }[attrs["correction"]].format(attrs["alpha"])
+        what = f"t of the group effect ({attrs['effect']}; {len(attrs['subjects'])} subjects)"
+        title = describe(result.labels)
+        if any(mask.any() for mask in shown.values()):
+            figure = value_slices(t, voxels, grid, label="t", shown=shown, title=title)
+            yield f"{what} at {rule}.", figure
+            caption = f"{what}, with no threshold."
+        else:
+            caption = f"{what}, with no threshold. No voxel is significant at {rule}."
+        yield caption, value_slices(t, voxels, grid, label="t", title=title)
+        yield (
+            "The greatest statistic in the brain over permutations. The dashed line is the "
+            "family-wise threshold, and the red one the observed maximum.",
+            _null_figure(result, names),
+        )
+
+
+def _null_figure(result: Result, names: list[str]) -> Figure:
+    columns = min(len(names), 4)
+    rows = -(-len(names) // columns)
+    figure = Figure((min(7.2, 3.2 * columns), 1.9 * rows), layout="constrained")
+    statistic = "TFCE" if result.attrs["correction"] == "tfce" else "t"
+    statistic = {"two-sided": "|{}|", "greater": "{}", "less": "−{}"}[
+        result.attrs["alternative"]
+    ].format(statistic)
+    for number, (name, row) in enumerate(zip(names, result.read("maximum"), strict=False)):
+        maxima = row[~np.isnan(row)]
+        axes = figure.add_subplot(rows, columns, number + 1)
+        # A strong effect lies far beyond the null, which a linear axis would squeeze into one bar.
+        wide = maxima.min() > 0 and maxima.max() > 5 * np.median(maxima)
+        bins = np.geomspace(maxima.min(), maxima.max(), 41).tolist() if wide else 40
+        axes.hist(maxima, bins, color="0.7")
+        threshold = np.quantile(maxima, 1 - result.attrs["alpha"], method="inverted_cdf")
+        axes.axvline(threshold, color="0.2", linestyle="--", linewidth=1)
+        axes.axvline(maxima[0], color="tab:red", linewidth=1.5)
+        if wide:
+            axes.set_xscale("log")
+            axes.xaxis.set_major_locator(
+                LogLocator(subs=(1, 3) if statistic.strip("|−") == "t" else (1,))
+            )
+            axes.xaxis.set(
+                major_formatter=StrMethodFormatter("{x:g}"), minor_formatter=NullFormatter()
+            )
+        axes.set_title(name, fontsize=9, loc="left", parse_math=False)
+        axes.set(xlabel=f"Maximum {statistic}", ylabel="Permutations" * (number % columns == 0))
+    return figure

@@ -1,0 +1,52 @@
+"""Splitting a brain into blocks of centres, by the data's shape alone."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from voxlex_jobs.patterns.arrays import Columns
+from voxlex_jobs.rdm.options import Method
+
+
+class Block(NamedTuple):
+    """A box of centres, with the margin that their spheres can reach."""
+
+    columns: Columns
+    #: Places in `columns`.
+    centres: Columns
+
+
+def split(
+    ijk: NDArray[np.intp], steps: NDArray[np.intp], method: Method, runs: int, stimuli: int
+) -> list[Block]:
+    """Blocks that cover the voxels at `ijk`, each sized for about 100 MB and at most 5 s."""
+    seconds = sphere_seconds(method, runs=runs, stimuli=stimuli, voxels=len(steps))
+    most = int(np.clip(min(10**6 / (runs * stimuli), 5 / seconds), 64, 2**14))
+    axes, reach, blocks = ijk.T.copy(), np.abs(steps).max(axis=0)[:, None], []
+    for centres in _boxes(axes, np.arange(len(ijk)), most):
+        own = axes.take(centres, axis=1)
+        low, high = own.min(axis=1, keepdims=True) - reach, own.max(axis=1, keepdims=True) + reach
+        columns = np.flatnonzero(((axes >= low) & (axes <= high)).all(axis=0))
+        blocks.append(Block(columns, np.searchsorted(columns, centres)))
+    return blocks
+
+
+def _boxes(axes: NDArray[np.intp], voxels: Columns, most: int) -> list[Columns]:
+    """Halve the longest side again and again. Cubes have thinner margins than slabs do."""
+    if len(voxels) <= most:
+        return [np.sort(voxels)]
+    places = axes.take(voxels, axis=1)
+    ordered = voxels[np.argsort(places[np.ptp(places, axis=1).argmax()], kind="stable")]
+    return [box for half in np.array_split(ordered, 2) for box in _boxes(axes, half, most)]
+
+
+def sphere_seconds(method: Method, *, runs: int, stimuli: int, voxels: float) -> float:
+    """A rough time on one core for a sphere of `voxels`."""
+    folds = runs if method.runs == "cross" else 0.5
+    seconds = stimuli**2 * (2e-9 + folds * voxels * 2.5e-11)
+    if method.noise == "shrinkage":
+        observations = runs * stimuli
+        side = min(voxels, observations)
+        seconds += folds * (voxels * observations * (4e-9 + side * 3e-11) + side**3 * 2e-10)
+    return seconds + 1e-6

@@ -1,0 +1,175 @@
+"""The RDMs of a batch of spheres, and their inner products with models.
+
+The distances are those of `rdm.metrics.distances` and `rdm.folds.combine`, evaluated while a
+sphere's inner products are still in the cache. Tests hold the two equal.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from voxlex_jobs.kernel import REORDER, kernel
+from voxlex_jobs.maps.tiles import TILE_BYTES, TILE_ROWS, multiply_tile
+from voxlex_jobs.stats.ranks import rank_into
+
+Floats = NDArray[Any]
+
+METRICS = ("correlation", "cosine", "euclidean", "crossnobis")
+_CORRELATION, _COSINE, _EUCLIDEAN, _CROSSNOBIS = range(len(METRICS))
+
+
+@kernel()
+def sphere_rdms(
+    train: Floats,
+    test: Floats,
+    stimuli: int,
+    metric: int,
+    spheres: NDArray[np.int32],
+    kept: NDArray[np.bool_],
+    least: int,
+    pairs: NDArray[np.uint32],
+    squares: Floats,
+    moments: Floats,
+    members: NDArray[np.int32],
+    out: Floats,
+    level: NDArray[np.bool_],
+) -> None:
+    """Write each sphere's distances to `out` (sphere, pair), and mark those that are `level`.
+
+    `train` and `test` are (fold, voxel, width), where width pads `stimuli` to whole tiles. One
+    fold is taken to compare patterns with themselves. `spheres` (sphere, step) holds voxels or
+    −1. Fold f uses those that are `kept[f]`, if they number at least `least`. `pairs` (2, pair)
+    holds i × width + j, and j × width + i, for i < j. The scratch arrays are `squares`
+    (3, width, width), `moments` (4, width) and `members` (step,).
+    """
+    folds, width = len(train), train.shape[2]
+    lanes, one = TILE_BYTES // train.itemsize, train.dtype.type(1)
+    products, flat = squares[0], squares.reshape(3, width * width)
+    for sphere in range(len(spheres)):
+        if folds > 1:
+            for cell in range(width * width):
+                flat[1, cell] = flat[2, cell] = 0
+        count = 0
+        for fold in range(folds):
+            count = 0
+            for step in range(spheres.shape[1]):
+                members[count] = voxel = spheres[sphere, step]
+                count += (voxel >= 0) & kept[fold, voxel]
+            if count < least:
+                continue
+            rows, left, right = members[:count], train[fold], test[fold]
+            for j in range(0, stimuli, lanes):
+                for i in range(0, stimuli if folds > 1 else min(j + lanes, stimuli), TILE_ROWS):
+                    multiply_tile(left, i, right, j, rows, products, i)
+            if metric != _CROSSNOBIS:
+                level[sphere] |= _summarise(left, rows, metric, moments[0], moments[1])
+                if folds > 1:
+                    level[sphere] |= _summarise(right, rows, metric, moments[2], moments[3])
+            _to_distances(products, moments, stimuli, count, metric, folds > 1)
+            if folds > 1:
+                for cell in range(stimuli * width):
+                    known = flat[0, cell] == flat[0, cell]
+                    flat[1, cell] += flat[0, cell] if known else one - one
+                    flat[2, cell] += one if known else one - one
+        if folds > 1:
+            for pair in range(pairs.shape[1]):
+                a, b = pairs[0, pair], pairs[1, pair]
+                out[sphere, pair] = (flat[1, a] + flat[1, b]) / (flat[2, a] + flat[2, b])
+        else:
+            for pair in range(pairs.shape[1]):
+                out[sphere, pair] = flat[0, pairs[0, pair]] if count >= least else np.nan
+
+
+@kernel()
+def _summarise(
+    patterns: Floats, rows: NDArray[np.int32], metric: int, shift: Floats, scale: Floats
+) -> bool:
+    """What the metric needs of each pattern alone: its sum / √voxels, and 1 / its length.
+
+    Cosine has no shift, and Euclidean distance has the squared length in `scale`. Returns whether
+    any pattern is so level over voxels that taking its mean away costs two digits.
+    """
+    for i in range(len(shift)):
+        shift[i] = scale[i] = 0
+    for row in rows:
+        for i in range(len(shift)):
+            value = patterns[row, i]
+            shift[i] += value
+            scale[i] += value * value
+    level = False
+    if metric != _EUCLIDEAN:
+        rounding = 32 * np.finfo(patterns.dtype).eps
+        share = 1 / np.sqrt(len(rows)) if metric == _CORRELATION else 0.0
+        for i in range(len(shift)):
+            shift[i] *= share
+            centred = scale[i] - shift[i] * shift[i]
+            level |= centred < 0.01 * scale[i]
+            scale[i] = 1 / np.sqrt(centred if centred > rounding * scale[i] else np.nan)
+    return level
+
+
+@kernel()
+def _to_distances(
+    products: Floats, moments: Floats, stimuli: int, voxels: int, metric: int, cross: bool
+) -> None:
+    """Turn inner products into distances in place. Without `cross`, only the upper triangle."""
+    side = 2 if cross else 0
+    width, one = np.uintp(products.shape[1]), products.dtype.type(1)
+    if metric == _CROSSNOBIS:
+        for i in range(stimuli):
+            moments[0, i] = products[i, i]
+        for i in range(stimuli):
+            for j in range(i + 1):
+                both = moments[0, i] + moments[0, j] - products[i, j] - products[j, i]
+                products[i, j] = products[j, i] = both / voxels
+        return
+    for i in range(stimuli):
+        first = np.uintp(0 if cross else i // 16 * 16)
+        shift, scale = moments[0, i], moments[1, i]
+        if metric == _EUCLIDEAN:
+            for j in range(first, width):
+                square = scale + moments[side + 1, j] - (products[i, j] + products[i, j])
+                products[i, j] = np.sqrt(one - one if square < 0 else square)
+        else:
+            for j in range(first, width):
+                centred = products[i, j] - shift * moments[side, j]
+                products[i, j] = one - centred * (scale * moments[side + 1, j])
+
+
+@kernel(fastmath=REORDER)
+def project(
+    rdms: Floats,
+    ranked: bool,
+    models: NDArray[np.float64],
+    values: NDArray[np.float64],
+    spare: Floats,
+    work: NDArray[np.uint32],
+    out: Floats,
+) -> None:
+    """Inner products of each RDM's centred ranks, or values, with `models` and then with itself.
+
+    `rdms` is (sphere, pair), `models` (model, pair) and `out` (sphere, model + 1). An RDM with a
+    missing pair gives NaN. `values` (pair,) is scratch space, as are those of `rank_scratch`.
+    """
+    size = rdms.shape[1]
+    for sphere in range(len(rdms)):
+        if ranked:
+            rank_into(rdms[sphere], values, spare, work)
+            mean = (size + 1) / 2
+        else:
+            # Taking one value away first leaves a constant RDM exactly zero.
+            mean = 0.0
+            for pair in range(size):
+                values[pair] = rdms[sphere, pair] - rdms[sphere, 0]
+                mean += values[pair] / size
+        total = 0.0
+        for pair in range(size):
+            values[pair] -= mean
+            total += values[pair] * values[pair]
+        out[sphere, len(models)] = total
+        for model in range(len(models)):
+            total = 0.0
+            for pair in range(size):
+                total += values[pair] * models[model, pair]
+            out[sphere, model] = total
