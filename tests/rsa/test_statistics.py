@@ -77,7 +77,7 @@ def test_what_cannot_be_estimated_is_nan(method):
     brain, a, b = rdms(3, 10)
     flat = np.full_like(a, 0.1)
     tested = permutation_test([brain, flat, flat * np.nan], [a, flat], method=method)
-    for column in tested:
+    for column in tested[:3]:
         assert np.isnan(column).tolist() == [[False, True], [True, True], [True, True]]
     rho = compare(brain, [a, 2 * a, b, flat], method=method, partial=[1, 3])
     assert np.isnan(rho[0])

@@ -60,7 +60,7 @@ def rsa_output(job: "Rsa", found: Findings) -> Output:
         "model": model,
         "n_stimuli": np.full(len(model), len(design.stimuli)),
         "n_subjects": np.repeat(design.subjects, len(names)),
-        **{name: column.ravel() for name, column in found.tested._asdict().items()},
+        **{name: getattr(found.tested, name).ravel() for name in ("rho", "p", "p_fwe")},
         "rho_subjects": spread.mean[cells],
         "p_subjects": p_cells,
         "ceiling_low": low,

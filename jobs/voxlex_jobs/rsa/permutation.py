@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from voxlex_jobs.rsa.noise import inflation
 from voxlex_jobs.rsa.similarity import (
     Floats,
     Method,
@@ -39,6 +40,9 @@ class Tested(NamedTuple):
     rho: Floats
     p: Floats
     p_fwe: Floats
+    #: The factor by which shared noise widened the null's variance, and p without it.
+    inflation: Floats
+    p_unadjusted: Floats
 
 
 def permutation_test(
@@ -49,14 +53,16 @@ def permutation_test(
     partial: Sequence[int] = (),
     permutations: int = 10_000,
     blocks: ArrayLike | None = None,
+    noise: ArrayLike | None = None,
     seed: int = 0,
     threads: int = 1,
 ) -> Tested:
     """Correlate `brain` (region, pair) with `models` (model, pair), and test by permuting stimuli.
 
     p is one-sided. `p_fwe` compares each rho with the largest in the table under each order.
-    `blocks` gives each stimulus a label, and orders then stay within labels. The result is the
-    same for any number of `threads`.
+    `blocks` gives each stimulus a label, and orders then stay within labels. `noise`
+    (region, pair) is the `noise.shared_noise` of RDMs that compare runs. The result is the same
+    for any number of `threads`.
     """
     test = PermutationTest(
         np.atleast_2d(np.asarray(brain, dtype=np.float64)),
@@ -65,6 +71,7 @@ def permutation_test(
         partial=partial,
         permutations=permutations,
         blocks=blocks,
+        noise=None if noise is None else np.atleast_2d(np.asarray(noise, dtype=np.float64)),
         seed=seed,
     )
     with ThreadPoolExecutor(threads) as pool:
@@ -85,6 +92,7 @@ class PermutationTest:
     partial: Sequence[int] = ()
     permutations: int = 10_000
     blocks: ArrayLike | None = None
+    noise: Floats | None = None
     seed: int = 0
     #: "pairs" shuffles the pairs as if they were independent. They are not: see docs/rsa.md.
     shuffle: Shuffle = "stimuli"
@@ -111,29 +119,34 @@ class PermutationTest:
         if not self._gaps:
             self._fixed = unit_vectors(self.models, method=self.method)
             self._among = self._fixed @ self._fixed.T
+        self.inflation = self._inflation()
 
     def tally(self, part: int, parts: int) -> NDArray[np.int64]:
-        """For one of `parts` shares of the orders, how many reach each rho, (2, region, model).
+        """For one of `parts` shares of the orders, how many reach each rho, (3, region, model).
 
-        First by the cell's own correlation, then by the largest in the table.
+        The three counts are for `p`, `p_fwe` and `p_unadjusted`.
         """
         null = self.null()
         observed, centre = null(self.orders[:1])[0], self._centre(null)
-        counts = np.zeros((2, *observed.shape), np.int64)
+        # Widening the null about its centre is the same as drawing the observed value in.
+        excess = np.minimum(observed - centre, (observed - centre) / np.sqrt(self.inflation))
+        counts = np.zeros((3, *observed.shape), np.int64)
         start, stop = (len(self.orders) * k // parts for k in (part, part + 1))
         gathered = self._gaps or self.shuffle == "pairs"
         step = max(1, _BATCH // self._residuals.size) if gathered else 1024
         for at in range(start, stop, step):
             rho = null(self.orders[at : min(at + step, stop)])
-            largest = np.fmax.reduce((rho - centre).reshape(len(rho), -1), axis=1)
-            counts[0] += count_reaching(rho, observed, tolerance=_TIED)
-            counts[1] += count_reaching(largest[:, None, None], observed - centre, tolerance=_TIED)
+            rho -= centre
+            largest = np.fmax.reduce(rho.reshape(len(rho), -1), axis=1)
+            counts[0] += count_reaching(rho, excess, tolerance=_TIED)
+            counts[1] += count_reaching(largest[:, None, None], excess, tolerance=_TIED)
+            counts[2] += count_reaching(rho, observed - centre, tolerance=_TIED)
         return counts
 
     def conclude(self, tallies: Iterable[NDArray[np.int64]]) -> Tested:
         shares = np.sum(list(tallies), axis=0) / len(self.orders)
-        p, p_fwe = np.where(np.isnan(self.rho), np.nan, shares)
-        return Tested(self.rho, p, np.maximum(p, p_fwe))
+        p, p_fwe, plain = np.where(np.isnan(self.rho), np.nan, shares)
+        return Tested(self.rho, p, np.maximum(p, p_fwe), self.inflation, plain)
 
     def null(self) -> Callable[[NDArray[np.uint32]], Floats]:
         """A function from orders (order, stimulus) to correlations (order, region, model)."""
@@ -145,6 +158,16 @@ class PermutationTest:
         products = PermutedProducts(moving, self._fixed)
         return lambda orders: self._finish(products(orders))
 
+    def _inflation(self) -> Floats:
+        if self.noise is None or self.shuffle == "pairs":
+            return np.ones_like(self.rho)
+        shared = np.where(np.isnan(self.models).any(axis=0), np.nan, self.models)
+        units = np.nan_to_num(unit_vectors(shared, method=self.method))
+        tested = np.empty_like(units)
+        for removed, models in self._sets.items():
+            tested[models] = _left(units[models], units[list(removed)])
+        return inflation(self.noise, tested, blocks=self.blocks)
+
     def _residual(self, removed: tuple[int, ...]) -> Floats:
         """What some models leave of the brain's RDMs: unit vectors, unless there are gaps."""
         if not removed:
@@ -153,7 +176,7 @@ class PermutationTest:
         for rows, present in by_gaps(self.brain, covariates):
             x = centred(self.brain[rows][:, present], method=self.method)
             z = centred(covariates[:, present], method=self.method)
-            left[np.ix_(np.array(rows), np.flatnonzero(present))] = x - np.linalg.lstsq(z.T, x.T)[0].T @ z
+            left[np.ix_(np.array(rows), np.flatnonzero(present))] = _left(x, z)
         return left if self._gaps else unit_vectors(left, method="pearson")
 
     def _finish(self, cross: Floats, among: Floats | None = None) -> Floats:
@@ -197,3 +220,8 @@ class PermutationTest:
         pilot = Orders(self._size, 100, seed=self.seed + 1, blocks=self.blocks)
         rows = pilot.slices(1)[not pilot.exhaustive :]
         return np.asarray(np.nan_to_num([null(pilot[row])[0] for row in rows]).mean(axis=0))
+
+
+def _left(rdms: Floats, covariates: Floats) -> Floats:
+    """The residuals of centred `rdms` (rdm, pair) from least squares on centred `covariates`."""
+    return np.asarray(rdms - np.linalg.lstsq(covariates.T, rdms.T)[0].T @ covariates)
