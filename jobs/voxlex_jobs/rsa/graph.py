@@ -15,11 +15,12 @@ from numpy.typing import NDArray
 from voxlex.job import Facts, Output
 from voxlex.problems import InputError, some
 from voxlex.tasks import Tasks
+from voxlex_jobs.embeddings.lookup import look_up
 from voxlex_jobs.rsa.bootstrap import bootstrap
 from voxlex_jobs.rsa.brain import Design, Group, Stored, settle, survey
 from voxlex_jobs.rsa.ceilings import own_ceilings, pooling_scores
 from voxlex_jobs.rsa.effects import Effects, choose_effects
-from voxlex_jobs.rsa.models import feature_rows, find_models, load_models
+from voxlex_jobs.rsa.models import find_models, load_models
 from voxlex_jobs.rsa.output import Findings, rsa_output
 from voxlex_jobs.rsa.permutation import PermutationTest
 from voxlex_jobs.rsa.similarity import Floats, Method, compare, present_mean
@@ -94,7 +95,7 @@ def _batches(group: Group, design: Design, each: int) -> Iterator[Floats]:
 def _test(job: "Rsa", design: Design, partial: Sequence[int]) -> PermutationTest:
     blocks = None
     if job.blocks is not None:
-        features = feature_rows(job.blocks.one(), design.stimuli)
+        features = look_up(job.blocks.one(), design.stimuli)
         if absent := [design.stimuli[n] for n in np.flatnonzero(np.isnan(features).any(axis=1))]:
             raise InputError(
                 f"blocks has no value for {some(absent)}. Give every stimulus a block.",

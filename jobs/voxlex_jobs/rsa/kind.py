@@ -18,7 +18,7 @@ class RsaKind(Kind):
     """
 
     headline = True
-    brief = ("region", "model", "rho", "p", "p_fwe", "rho_subjects", "p_subjects")
+    brief = ("region", "model", "rho", "p", "p_fwe", "rho_subjects", "p_subjects", "test")
 
     def figures(self, results: Results) -> Iterator[tuple[str, "Figure"]]:
         from voxlex_jobs.rsa.figure import bars

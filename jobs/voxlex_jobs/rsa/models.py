@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from voxlex.parameters import Takes
 from voxlex.problems import InputError, note, some, suggest
 from voxlex.results import Result, Results
-from voxlex_jobs.features.kind import load_features
+from voxlex_jobs.embeddings.lookup import look_up
 from voxlex_jobs.inputs.labels import match_labels
 from voxlex_jobs.patterns.join import join_labels
 from voxlex_jobs.rdm.kind import load_rdms, regions_of
@@ -125,18 +125,6 @@ def _over_shared_features(sums: Products, squares: Floats) -> Floats:
     return np.asarray(1 - sums.cross / np.where(lengths > 0, lengths, np.nan))
 
 
-def feature_rows(result: Result, stimuli: Sequence[str]) -> Floats:
-    """The features or word vectors of `stimuli`, with a row of NaN for each that has none."""
-    if result.kind == "vectors":
-        from voxlex_jobs.embeddings.lookup import look_up
-
-        return look_up(result, stimuli)
-    found, rows = load_features(result, stimuli)
-    values = np.full((len(stimuli), rows.shape[1]), np.nan)
-    values[np.isin(stimuli, found)] = rows
-    return values
-
-
 def _sources(models: Mapping[str, Results]) -> dict[str, _Source]:
     sources = {}
     for name, results in models.items():
@@ -166,7 +154,7 @@ def _square(name: str, source: _Source, stimuli: Sequence[str]) -> Floats:
         if result.kind == "ratings":
             squares.append(_rated(result, stimuli))
             continue
-        features = feature_rows(result, stimuli)
+        features = look_up(result, stimuli)
         if features.shape[1] == 1:
             note("one feature", f"Model {name!r} has one feature, so distance is its difference.")
         squares.append(feature_distances(features))
