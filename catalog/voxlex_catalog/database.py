@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, inspect, make_url, text
-from sqlalchemy.exc import ArgumentError
+from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from voxlex_catalog import schema
 from voxlex_catalog.errors import WorkspaceError
@@ -55,12 +55,28 @@ def connect_sqlite(file: Path) -> Engine:
     return create_engine(url, poolclass=NullPool, connect_args={"timeout": 600})
 
 
+def is_corrupt(file: Path) -> bool:
+    """Whether a SQLite index is there, but is not one that can be trusted."""
+    if not file.exists():
+        return False
+    engine = connect_sqlite(file)
+    try:
+        with engine.connect() as connection:
+            current = _revision(connection) == schema.REVISION
+            for table in schema.metadata.tables.values() if current else ():
+                connection.execute(table.select().limit(1))
+            return connection.scalar(text("PRAGMA integrity_check")) != "ok"  # type: ignore[no-any-return]
+    except (DBAPIError, ValueError):
+        return True
+
+
 def connect_postgres(address: str) -> Engine:
     try:
         url = make_url(address)
         if url.get_backend_name() not in ("postgresql", "postgres"):
             raise ArgumentError
-        return create_engine(url.set(drivername="postgresql+psycopg"), poolclass=NullPool)
+        url = url.set(drivername="postgresql+psycopg", query={"connect_timeout": "20", **url.query})
+        return create_engine(url, poolclass=NullPool)
     except (ArgumentError, ValueError):
         raise WorkspaceError("A shared catalog is postgresql://USER@HOST/DATABASE.") from None
     except ImportError:

@@ -59,4 +59,6 @@ class Index:
             where = f"{url.database} on {url.host}" if self.workspace else url.database
             remedy = "Check the address." if self.workspace else "`voxlex verify` rebuilds it."
             cause = str(error.orig).splitlines()[0]
+            if "disk is full" in cause:
+                remedy = "Make room, for instance with `voxlex gc`."
             raise WorkspaceError(f"The catalog {where} cannot be used: {cause}. {remedy}") from None

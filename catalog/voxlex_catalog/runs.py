@@ -5,23 +5,25 @@ no lock. Only the two signals, `alive` and `cancel`, are ever written again.
 """
 
 import json
+import re
 import secrets
 import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal, NotRequired, TypedDict
 
+from voxlex_catalog import pulse
 from voxlex_catalog.errors import WorkspaceError
 from voxlex_catalog.manifest import Label
 from voxlex_catalog.storage import Storage
 
 #: A `blocked` unit was not tried, because one that it needs failed.
 UnitState = Literal["pending", "computed", "reused", "failed", "blocked"]
-RunState = Literal["running", "lost", "finished", "failed", "cancelled"]
+#: A `queued` run is with a cluster that has not taken it up yet. A `lost` one stopped without
+#: saying so, as when its process was killed.
+RunState = Literal["queued", "running", "lost", "finished", "failed", "cancelled"]
 
-HEARTBEAT_SECONDS = 5
-#: Without a heartbeat for this long, a run that has not ended counts as lost.
-LOST_SECONDS = 120
+RUN_ID = re.compile(r"\d{8}-\d{6}-\d{3}[0-9a-f]{4}")
 
 
 class Event(TypedDict):
@@ -56,6 +58,8 @@ class RunRecord(TypedDict):
 class Ending(TypedDict):
     state: RunState
     ended: str
+    #: What stopped the whole run, as opposed to one unit.
+    reason: str
 
 
 def now() -> str:
@@ -73,13 +77,17 @@ class RunLog:
     def start(cls, storage: Storage, record: RunRecord) -> "RunLog":
         moment = datetime.now(UTC).strftime("%Y%m%d-%H%M%S-%f")[:-3]
         log = cls(storage, moment + secrets.token_hex(2))
-        log.beat()
-        log._write("plan.json", record)
+        try:
+            log.beat()
+            log._write("plan.json", record)
+        except OSError:
+            storage.remove(log.folder)
+            raise
         return log
 
     @classmethod
     def all(cls, storage: Storage) -> list["RunLog"]:
-        return [cls(storage, name) for name in storage.names("runs") if name[:8].isdigit()]
+        return [cls(storage, name) for name in storage.names("runs") if RUN_ID.fullmatch(name)]
 
     @property
     def folder(self) -> str:
@@ -88,11 +96,19 @@ class RunLog:
     def append(self, events: list[Event]) -> None:
         self._write(f"events-{time.time_ns()}-{secrets.token_hex(2)}.json", events)
 
-    def end(self, state: RunState) -> None:
-        self._write("end.json", Ending(state=state, ended=now()))
+    def end(self, state: RunState, reason: str = "") -> None:
+        self._write("end.json", Ending(state=state, ended=now(), reason=reason))
 
-    def beat(self) -> None:
-        self._write("alive", time.time())
+    def beat(self, note: str = "", *, survives: bool = False) -> None:
+        """`survives` says that another process takes over if this one dies."""
+        pulse.beat(self.storage, f"{self.folder}/alive", note, survives=survives)
+
+    def queue(self) -> None:
+        self.beat("queued", survives=True)
+
+    def listen(self) -> tuple[float, str]:
+        """Seconds since the driver was heard from, and what it said."""
+        return pulse.listen(self.storage, f"{self.folder}/alive")
 
     def cancel(self) -> None:
         self._write("cancel", now())
@@ -116,13 +132,37 @@ class RunLog:
     def events(self, file: str) -> list[Event]:
         return self._read(file) or []
 
+    def current(self) -> RunRecord | None:
+        """The plan, with each unit in its latest state."""
+        record = self.plan()
+        latest = {event["key"]: event for f in self.event_files() for event in self.events(f)}
+        for step in record["steps"] if record else ():
+            for unit in step["units"]:
+                if event := latest.get(unit["key"]):
+                    unit["state"], unit["error"] = event["state"], event.get("error", "")
+        return record
+
+    def damaged_files(self) -> list[str]:
+        """The records that cannot be read, or lack what every record of their sort has."""
+        damaged = []
+        for name in ("plan.json", "end.json", *self.event_files()):
+            try:
+                _require_shape(name, self._read(name))
+            except (WorkspaceError, KeyError, TypeError):
+                damaged.append(name)
+        return damaged
+
     def cancelled(self) -> bool:
         return self.storage.exists(f"{self.folder}/cancel")
 
     def state(self) -> RunState:
+        # In this order, a run that ends and exits in between is not taken for lost.
+        silence, note = self.listen()
         if ending := self.ending():
             return ending["state"]
-        return "running" if time.time() - (self._read("alive") or 0) < LOST_SECONDS else "lost"
+        if note == "queued":
+            return "queued"
+        return "running" if silence < pulse.LOST_SECONDS else "lost"
 
     def _write(self, name: str, value: object) -> None:
         self.storage.replace(f"{self.folder}/{name}", json.dumps(value).encode())
@@ -139,7 +179,22 @@ class RunLog:
             ) from None
 
 
+def _require_shape(name: str, record: Any) -> None:
+    if record is None:
+        return
+    parts: list[tuple[Any, Any]]
+    if name == "plan.json":
+        parts = [(RunRecord, record), *((StepRecord, step) for step in record["steps"])]
+        parts += [(UnitRecord, unit) for step in record["steps"] for unit in step["units"]]
+    else:
+        parts = [(Ending, record)] if name == "end.json" else [(Event, event) for event in record]
+    for shape, part in parts:
+        if missing := shape.__required_keys__ - set(part):
+            raise KeyError(missing)
+
+
 def run_names(storage: Storage) -> dict[str, str]:
     """The names that users gave, by run id."""
-    ids = (name for name in storage.names("names") if not name.endswith(".part"))
-    return {run: name for run in ids if (name := storage.read(f"names/{run}").decode())}
+    ids = filter(RUN_ID.fullmatch, storage.names("names"))
+    names = {run: storage.read(f"names/{run}").decode(errors="replace") for run in ids}
+    return {run: name for run, name in names.items() if name}

@@ -1,6 +1,8 @@
 """A workspace's files, on a disk or in an S3 bucket. Paths are relative and use `/`."""
 
+import errno
 import os
+import re
 import secrets
 import shutil
 from abc import ABC, abstractmethod
@@ -17,7 +19,6 @@ from voxlex_catalog.errors import WorkspaceError
 class Entry(NamedTuple):
     path: str
     size: int
-    modified: float
 
 
 def result_folder(key: str) -> str:
@@ -26,6 +27,10 @@ def result_folder(key: str) -> str:
 
 def manifest_path(key: str) -> str:
     return f"{result_folder(key)}/manifest.json"
+
+
+def is_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 @dataclass(frozen=True)
@@ -62,7 +67,8 @@ class Storage(ABC):
         """Delete a file or a folder, if it is there."""
 
     @abstractmethod
-    def move(self, folder: str, target: str) -> None: ...
+    def move(self, source: str, target: str) -> None:
+        """Move a file or a folder."""
 
     @abstractmethod
     def draft(self, key: str, attempt: str) -> str:
@@ -88,7 +94,15 @@ class Disk(Storage):
         return Path(f"{self.url}/{path}")
 
     def read(self, path: str) -> bytes:
-        return self._at(path).read_bytes()
+        file = self._at(path)
+        try:
+            return file.read_bytes()
+        except FileNotFoundError:
+            # An NFS client remembers that a name was absent, until its folder is opened again.
+            for folder in reversed(file.parents[: path.count("/") + 1]):
+                with suppress(OSError):
+                    os.close(os.open(folder, os.O_RDONLY))
+            return file.read_bytes()
 
     def write(self, path: str, data: bytes) -> None:
         file = self._at(path)
@@ -108,7 +122,7 @@ class Disk(Storage):
             raise
 
     def exists(self, path: str) -> bool:
-        return self._at(path).exists()
+        return os.access(f"{self.url}/{path}", os.F_OK)
 
     def names(self, folder: str) -> list[str]:
         try:
@@ -117,23 +131,23 @@ class Disk(Storage):
             return []
 
     def walk(self, folder: str) -> Iterator[Entry]:
-        for parent, _, names in os.walk(self._at(folder)):
-            for name in names:
-                # A run in progress may publish a draft while it is being listed.
-                with suppress(FileNotFoundError):
-                    file = Path(parent, name)
-                    state = file.stat()
-                    path = file.relative_to(self.url).as_posix()
-                    yield Entry(path, state.st_size, state.st_mtime)
+        # A run in progress may publish a draft while it is being listed.
+        with suppress(FileNotFoundError, NotADirectoryError):
+            for entry in list(os.scandir(f"{self.url}/{folder}")):
+                if entry.is_dir(follow_symlinks=False):
+                    yield from self.walk(f"{folder}/{entry.name}")
+                else:
+                    yield Entry(f"{folder}/{entry.name}", entry.stat(follow_symlinks=False).st_size)
 
     def remove(self, path: str) -> None:
         with suppress(FileNotFoundError):
             target = self._at(path)
-            shutil.rmtree(target) if target.is_dir() else target.unlink()
+            is_folder = target.is_dir() and not target.is_symlink()
+            shutil.rmtree(target) if is_folder else target.unlink()
 
-    def move(self, folder: str, target: str) -> None:
+    def move(self, source: str, target: str) -> None:
         self._at(target).parent.mkdir(parents=True, exist_ok=True)
-        self._at(folder).rename(self._at(target))
+        self._at(source).rename(self._at(target))
 
     def draft(self, key: str, attempt: str) -> str:
         return f"drafts/{key}-{attempt}"
@@ -146,7 +160,8 @@ class Disk(Storage):
         except OSError:
             if not self.exists(result_folder(key)):
                 raise
-            if self.exists(manifest_path(key)):
+            with suppress(FileNotFoundError):
+                self.read(manifest_path(key))
                 return False
             # What is left of a result whose manifest was lost is in the way.
             self.remove(result_folder(key))
@@ -163,55 +178,70 @@ class Bucket(Storage):
     Credentials and the endpoint come from the usual AWS variables and files.
     """
 
-    @property
-    def _fs(self) -> Any:
-        import fsspec
-
+    def _call(self, method: str, path: str, *args: Any, **options: Any) -> Any:
         try:
-            return fsspec.filesystem("s3", use_listings_cache=False)
+            from botocore.exceptions import BotoCoreError
+            from s3fs import S3FileSystem
         except ImportError:
             raise WorkspaceError("A workspace on S3 needs voxlex's `s3` extra.") from None
+        s3 = S3FileSystem(use_listings_cache=False)
+        try:
+            return getattr(s3, method)(f"{self.url}/{path}", *args, **options)
+        except (BotoCoreError, PermissionError) as error:
+            # An endpoint's address may hold a password.
+            cause = re.sub("//[^/]*@", "//", str(error)).rstrip(".")
+            raise WorkspaceError(
+                f"{self.url} cannot be used: {cause}. Check the AWS credentials and "
+                "AWS_ENDPOINT_URL."
+            ) from None
 
     def read(self, path: str) -> bytes:
-        return bytes(self._fs.cat_file(f"{self.url}/{path}"))
+        return bytes(self._call("cat_file", path))
 
     def write(self, path: str, data: bytes) -> None:
-        self._fs.pipe_file(f"{self.url}/{path}", data)
+        try:
+            self._call("pipe_file", path, data)
+        except FileNotFoundError:
+            raise WorkspaceError(f"The bucket of {self.url} does not exist. Create it.") from None
 
     replace = write
 
     def exists(self, path: str) -> bool:
-        return bool(self._fs.exists(f"{self.url}/{path}"))
+        return bool(self._call("exists", path))
 
     def names(self, folder: str) -> list[str]:
         try:
-            return sorted(path.rsplit("/", 1)[1] for path in self._fs.ls(f"{self.url}/{folder}"))
+            return sorted(path.rsplit("/", 1)[1] for path in self._call("ls", f"{folder}/"))
         except FileNotFoundError:
             return []
 
     def walk(self, folder: str) -> Iterator[Entry]:
         root = self.url.removeprefix("s3://") + "/"
-        for path, info in self._fs.find(f"{self.url}/{folder}", detail=True).items():
-            yield Entry(path.removeprefix(root), info["size"], info["LastModified"].timestamp())
+        for path, info in self._call("find", folder, detail=True).items():
+            if path != root + folder:
+                yield Entry(path.removeprefix(root), info["size"])
 
     def remove(self, path: str) -> None:
         with suppress(FileNotFoundError):
-            self._fs.rm(f"{self.url}/{path}", recursive=True)
+            self._call("rm", path, recursive=True)
 
-    def move(self, folder: str, target: str) -> None:
+    def move(self, source: str, target: str) -> None:
+        paths = [entry.path for entry in self.walk(source)] or [source]
         # The manifest leaves first, so that a result is never visible with a part of its files.
-        for entry in sorted(self.walk(folder), key=lambda e: not e.path.endswith("/manifest.json")):
-            moved = target + entry.path.removeprefix(folder)
-            self._fs.cp_file(f"{self.url}/{entry.path}", f"{self.url}/{moved}")
-            self._fs.rm_file(f"{self.url}/{entry.path}")
+        for path in sorted(paths, key=lambda path: not path.endswith("/manifest.json")):
+            self._call("cp_file", path, f"{self.url}/{target}{path.removeprefix(source)}")
+            self._call("rm_file", path)
 
     def draft(self, key: str, attempt: str) -> str:
         return result_folder(key)
 
     def publish(self, key: str, attempt: str, manifest: bytes) -> bool:
         try:
-            self._fs.pipe_file(f"{self.url}/{manifest_path(key)}", manifest, mode="create")
-        except FileExistsError:
+            self._call("pipe_file", manifest_path(key), manifest, mode="create")
+        except OSError:
+            # Services word a lost race in several ways, and s3fs knows only one of them.
+            if not self.exists(manifest_path(key)):
+                raise
             return False
         return True
 
@@ -231,7 +261,7 @@ def open_storage(location: str | os.PathLike[str]) -> Storage:
     text = os.fspath(location)
     if "://" not in text:
         return Disk(str(Path(text).expanduser().resolve()))
-    if not text.startswith("s3://") or "@" in text or "?" in text:
+    if not text.startswith("s3://") or re.search(r"[@?*\[]", text):
         raise WorkspaceError(
             "A workspace is a folder or s3://BUCKET/PREFIX. Credentials go in the AWS variables "
             "or files, not in the address."

@@ -54,18 +54,30 @@ class Sync:
 
     def forget(self, run_ids: Collection[str]) -> None:
         """Drop runs, and the units that only they had."""
-        for table in db.OF_A_RUN:
-            self.connection.execute(delete(table).where(table.c.run_id.in_(run_ids)))
+        run, theirs = self.connection.execute, db.run_units.alias()
+        keys = select(theirs.c.key).where(theirs.c.run_id.in_(run_ids))
         for table in db.OF_A_UNIT:
-            used = exists().where(db.run_units.c.key == table.c.key)
-            self.connection.execute(delete(table).where(~used))
+            others = db.run_units.c.run_id.not_in(run_ids)
+            used = exists().where(db.run_units.c.key == table.c.key, others)
+            run(delete(table).where(table.c.key.in_(keys), ~used))
+        for table in db.OF_A_RUN:
+            run(delete(table).where(table.c.run_id.in_(run_ids)))
+
+    def rebuild(self, stored: Collection[str]) -> None:
+        """Index the workspace anew, with those of the `stored` keys that no run names."""
+        self.forget(list(self.known))
+        if not self.workspace:
+            for table in db.OF_A_UNIT:
+                self.connection.execute(delete(table))
+        Sync(self.connection, self.storage, self.workspace).apply()
+        self.add_units(sorted(set(stored) - set(self.connection.scalars(select(db.units.c.key)))))
 
     def _update_run(self, run_id: str, **values: Any) -> None:
         self.connection.execute(update(db.runs).where(db.runs.c.run_id == run_id).values(values))
 
     def _catch_up(self, log: RunLog) -> None:
-        # The ending is read first, so that no event written before it can be missed.
-        ending, event_files = log.ending(), log.event_files()
+        # Events are listed last, so that none written before the ending can be missed.
+        state, ending, event_files = log.state(), log.ending(), log.event_files()
         if row := self.known.get(log.id):
             unread = sorted(set(event_files) - set(row.event_files))
         elif plan := log.plan():
@@ -86,16 +98,14 @@ class Sync:
         new = ~exists().where(db.units.c.key == db.run_units.c.key)
         keys = select(db.run_units.c.key).where(mine, stored, new).distinct()
         self.add_units(list(self.connection.scalars(keys)))
-        self._update_run(log.id, event_files=event_files, **(ending or {"state": log.state()}))
+        progress = _pick(ending, "state ended") if ending else {"state": state}
+        self._update_run(log.id, event_files=event_files, **progress)
 
     def _add_plan(self, run_id: str, plan: RunRecord) -> None:
         # In a shared catalog, the same run may be there under the workspace's former address.
         if self.connection.scalar(select(db.runs.c.run_id).where(db.runs.c.run_id == run_id)):
             self.forget([run_id])
-        self._insert(
-            _of_a_run(plan, self.workspace),
-            run_id=run_id,
-        )
+        self._insert(_of_a_run(plan, self.workspace), run_id=run_id)
 
     def add_units(self, keys: list[str]) -> None:
         """Index manifests. One that cannot be read is left for `verify` to report."""

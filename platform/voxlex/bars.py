@@ -57,6 +57,9 @@ class Bars:
             self._progress.update(self._bars[entry.step], note=text)
             self._line(entry.step, text)
 
+    def tell(self, text: str) -> None:
+        self._console.print(text)
+
     def _line(self, step: str, text: str, *, force: bool = False) -> None:
         due = time.monotonic() - self._printed.get(step, -LINE_SECONDS) >= LINE_SECONDS
         if not self._live and (force or due):

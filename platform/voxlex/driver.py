@@ -4,167 +4,236 @@ A unit's graph is built once its inputs exist, since their shapes decide how it 
 few units per thread are with the scheduler at a time, so its load does not grow with the study.
 """
 
-import heapq
-import pickle
+import math
 import queue
+import secrets
 import time
-import traceback
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
+from dask.task_spec import DataNode, Task
 from distributed import Client, Future, KilledWorker
 
-from voxlex.problems import InputError
+from voxlex.agenda import Agenda
+from voxlex.batches import BATCH_SECONDS, BRIEF_SECONDS, Outcome, compute_batch, explain, failure
+from voxlex.clusters.vetting import ClusterLostError, Crew
 from voxlex.schedule import Entry, Schedule
+from voxlex.tasks import Ticket
 from voxlex.work import Work
 from voxlex_catalog.errors import WorkspaceError
-from voxlex_catalog.runs import HEARTBEAT_SECONDS, Event, RunState, UnitState
+from voxlex_catalog.pulse import HEARTBEAT_SECONDS
+from voxlex_catalog.runs import RunState
+from voxlex_catalog.storage import is_full
 
-UNITS_PER_THREAD = 3
-FEWEST_UNITS = 8
-RECORD_SECONDS = 1.0
+SENT_PER_THREAD = 3
+FEWEST_SENT = 6
+REVIEW_SECONDS = 1.0
+
+
+@dataclass(eq=False)
+class Sent:
+    """One unit's graph, or a batch of units, while it is with the scheduler."""
+
+    keys: list[str]
+    attempt: str
+    batched: bool
+    future: "Future[Any]"
+    #: Those that it is confined to, once some worker has been refused.
+    workers: list[str] | None
 
 
 class Driver:
+    """`survives` is for a driver that the cluster starts again if its worker is lost."""
+
     def __init__(
-        self, schedule: Schedule, client: Client, report: Callable[[Entry], None] = lambda _: None
+        self,
+        schedule: Schedule,
+        client: Client,
+        report: Callable[[Entry], None] = lambda _: None,
+        tell: Callable[[str], None] = lambda _: None,
+        *,
+        survives: bool = False,
     ) -> None:
         self.log, self.entries = schedule.log, schedule.entries
-        self.client, self.report = client, report
-        self.waiting_for = {k: len(e.needs) for k, e in self.entries.items() if e.work}
-        self.followers: dict[str, list[str]] = {}
-        self.rank: dict[str, tuple[int, int]] = {}
-        for position, key in enumerate(self.waiting_for):
-            needs = self.entries[key].needs
-            # Deeper units go first, so that a subject is finished while its files are cached.
-            self.rank[key] = min((self.rank[need][0] for need in needs), default=0) - 1, position
-            for need in needs:
-                self.followers.setdefault(need, []).append(key)
-        self.ready = sorted((self.rank[k], k) for k, n in self.waiting_for.items() if not n)
-        self.running: dict[str, tuple[Future[None], Work]] = {}
-        self.finished: queue.SimpleQueue[str] = queue.SimpleQueue()
-        self.events: list[Event] = []
-        self.sent = self.room = 0
-        self.recorded = self.beaten = 0.0
+        self.client, self.tell, self.survives = client, tell, survives
+        self.agenda, self.crew = Agenda(self.entries, report), Crew(client, schedule.needs)
+        self.ticket = Ticket(self.log, schedule.needs)
+        self.sent: set[Sent] = set()
+        self.finished: queue.SimpleQueue[Sent] = queue.SimpleQueue()
+        #: The seconds that each step's last unit took.
+        self.pace: dict[str, float] = {}
+        #: Units that were on workers as these died. Each is tried once more, alone.
+        self.suspects: list[str] = []
+        self.alone: set[str] = set()
+        #: What stopped the whole run, if anything did.
+        self.reason = self.note = ""
+        self.count = 0
+        self.started = time.monotonic()
+        self.reviewed = self.recorded = self.beaten = -math.inf
 
     def drive(self) -> RunState:
-        state: RunState = "cancelled"
         try:
-            if self._loop():
-                states = {entry.event["state"] for entry in self.entries.values()}
-                state = "failed" if "failed" in states else "finished"
-        except Exception:
-            state = "failed"
+            state = self._loop()
+        except Exception as error:
+            if self.client.status != "running":
+                error = ClusterLostError()
+            if self.survives and isinstance(error, ClusterLostError):
+                raise error from None
+            state, self.reason = "failed", explain(error)
+        except BaseException:
+            self._stop("cancelled")
             raise
-        finally:
-            self._stop(state)
+        self._stop(state)
         return state
 
-    def _loop(self) -> bool:
-        """False if the run was cancelled."""
-        while self.ready or self.running:
-            if time.monotonic() - self.recorded > RECORD_SECONDS:
-                self._keep_house()
+    def _loop(self) -> RunState:
+        while self.agenda or self.sent or self.suspects:
+            if time.monotonic() - self.reviewed > REVIEW_SECONDS:
                 if self.log.cancelled():
-                    return False
-            while self.ready and len(self.running) < self.room:
-                self._send(heapq.heappop(self.ready)[1])
-            if self.running:
-                with suppress(queue.Empty):
-                    self._receive(self.finished.get(timeout=RECORD_SECONDS / 4))
-        return True
+                    return "cancelled"
+                self._review()
+                self._record()
+            self._feed()
+            with suppress(queue.Empty):
+                sent = self.finished.get(timeout=REVIEW_SECONDS / 4 if self.sent else 0)
+                if self.log.cancelled():
+                    return "cancelled"
+                self._receive(sent)
+        failed = any(entry.event["state"] == "failed" for entry in self.entries.values())
+        return "failed" if failed else "finished"
 
-    def _keep_house(self) -> None:
-        self._record()
-        if self.client.status != "running":
-            raise self._cluster_lost()
-        if self.recorded - self.beaten > HEARTBEAT_SECONDS:
-            self.log.beat()
-            self.beaten = self.recorded
-            try:
-                threads = sum(self.client.nthreads().values())
-            except (OSError, RuntimeError, AttributeError):
-                raise self._cluster_lost() from None
-            self.room = max(FEWEST_UNITS, UNITS_PER_THREAD * threads)
-
-    def _cluster_lost(self) -> WorkspaceError:
-        return WorkspaceError(
-            "The connection to the cluster was lost. Finished results are kept: "
-            "run the study again to go on."
-        )
+    def _review(self) -> None:
+        self.reviewed = time.monotonic()
+        self.crew.review(demand=len(self.agenda) + sum(len(sent.keys) for sent in self.sent))
+        note = self.crew.refusal() if self.crew.fit else "Waiting for a worker."
+        if note != self.note:
+            self.note, self.beaten = note, -math.inf
+            if note:
+                self.tell(note)
+        for sent in list(self.sent):
+            # The workers that it is confined to have all gone.
+            if sent.workers and self.crew.fit and not self.crew.fit.keys() & sent.workers:
+                self._take_back(sent)
 
     def _record(self) -> None:
-        if self.events:
-            self.log.append(self.events)
-        self.events, self.recorded = [], time.monotonic()
+        now = time.monotonic()
+        if now - self.beaten > HEARTBEAT_SECONDS:
+            self.log.beat(self.note, survives=self.survives)
+            self.beaten = now
+        # Ever more rarely, so that a run of days leaves thousands of files and not a million.
+        if self.agenda.events and now - self.recorded > min(30, (now - self.started) / 100):
+            self.log.append(self.agenda.events)
+            self.agenda.events, self.recorded = [], now
 
-    def _send(self, key: str) -> None:
-        entry = self.entries[key]
-        work: Work = pickle.loads(entry.work)
-        try:
-            graph, last = work.graph(entry.step)
-        except Exception as error:
-            return self._fail(key, work, error)
-        self.sent += 1
-        future = self.client.get(graph, last, sync=False, priority=-self.sent)
-        self.running[key] = future, work
-        future.add_done_callback(lambda _: self.finished.put(key))
-        return None
+    def _feed(self) -> None:
+        threads = sum(self.crew.fit.values()) or 1
+        while self.agenda and len(self.sent) < max(FEWEST_SENT, SENT_PER_THREAD * threads):
+            if any(sent.keys[0] in self.alone for sent in self.sent):
+                return
+            step = self.agenda.next_step()
+            if (pace := self.pace.get(step, math.inf)) < BRIEF_SECONDS:
+                # Batches shrink towards a step's end, so that all threads finish together.
+                share = math.ceil(self.agenda.left[step] / (2 * threads))
+                self._send(self.agenda.take(min(int(BATCH_SECONDS / pace), share)), batched=True)
+            else:
+                self._send(self.agenda.take(1))
+        if self.suspects and not self.sent:
+            self._send([self.suspects.pop()])
 
-    def _receive(self, key: str) -> None:
-        future, work = self.running[key]
-        try:
-            if future.status != "finished":
-                future.result()
-        except CancelledError:
-            raise self._cluster_lost() from None
-        except Exception as error:
-            self._fail(key, work, error)
+    def _send(self, keys: list[str], *, batched: bool = False) -> None:
+        attempt, entry = secrets.token_hex(4), self.entries[keys[0]]
+        last: Any = (entry.step, keys[0] + attempt)
+        if batched:
+            packed = DataNode(None, [self.entries[key].work for key in keys])
+            graph = {last: Task(last, compute_batch, self.ticket, attempt, packed)}
         else:
-            self._settle(key, "computed")
-            for follower in self.followers.get(key, ()):
-                self.waiting_for[follower] -= 1
-                if not self.waiting_for[follower]:
-                    heapq.heappush(self.ready, (self.rank[follower], follower))
-        future.release()
-        del self.running[key]
+            work = Work.unpack(entry.work, attempt)
+            try:
+                graph, last = work.graph(self.ticket, entry.step)
+            except Exception as error:
+                return self.agenda.fail(work.key, failure(work, error).error)
+        self.count += 1
+        workers = list(self.crew.fit) if self.crew.refused else None
+        future = self.client.get(graph, last, sync=False, priority=-self.count, workers=workers)
+        return self._watch(Sent(keys, attempt, batched, future, workers))
 
-    def _fail(self, key: str, work: Work, error: Exception) -> None:
-        with suppress(OSError):
-            work.discard()
-        self._settle(key, "failed", error=explain(error))
-        stuck = list(self.followers.get(key, ()))
-        while stuck:
-            if self.entries[follower := stuck.pop()].event["state"] == "pending":
-                self._settle(follower, "blocked")
-                stuck += self.followers.get(follower, ())
+    def _watch(self, sent: Sent) -> None:
+        self.sent.add(sent)
+        sent.future.add_done_callback(lambda _: self.finished.put(sent))
 
-    def _settle(self, key: str, state: UnitState, **more: Any) -> None:
-        entry = self.entries[key]
-        entry.event, entry.work = Event(key=key, state=state, **more), b""  # type: ignore[typeddict-item]
-        self.events.append(entry.event)
-        self.report(entry)
+    def _receive(self, sent: Sent) -> None:
+        if sent not in self.sent:
+            return None
+        try:
+            result = sent.future.result(timeout=HEARTBEAT_SECONDS)
+        except TimeoutError as error:
+            if sent.future.status == "error":
+                return self._failed(sent, error)
+            # Its worker was lost just now, and Dask is running it again.
+            return self._watch(sent)
+        except CancelledError:
+            raise ClusterLostError from None
+        except Exception as error:
+            return self._failed(sent, error)
+        return self._settle(sent, result if sent.batched else [Outcome(result)])
+
+    def _settle(self, sent: Sent, outcomes: list[Outcome]) -> None:
+        step = self.entries[sent.keys[0]].step
+        if seconds := [outcome.seconds for outcome in outcomes if outcome.seconds]:
+            self.pace[step] = sum(seconds) / len(seconds)
+        for key, outcome in zip(sent.keys, outcomes, strict=False):
+            self.agenda.fail(key, outcome.error) if outcome.error else self.agenda.succeed(key)
+        if handed_back := sent.keys[len(outcomes) :]:
+            self.pace[step] = math.inf
+            self.agenda.offer(*handed_back)
+        self._release(sent)
+
+    def _failed(self, sent: Sent, error: Exception) -> None:
+        if is_full(error):
+            raise error
+        self._review()
+        if sent not in self.sent:
+            return
+        if self.crew.refused and sent.workers is None:
+            self._take_back(sent)
+        elif isinstance(error, KilledWorker) and sent.keys[0] not in self.alone:
+            self.suspects += sent.keys
+            self.alone.update(sent.keys)
+            self._discard(sent)
+            self._release(sent)
+        else:
+            works = (Work.unpack(self.entries[key].work, sent.attempt) for key in sent.keys)
+            self._settle(sent, [failure(work, error) for work in works])
+
+    def _take_back(self, sent: Sent) -> None:
+        self.agenda.offer(*sent.keys)
+        self._discard(sent)
+        self._release(sent)
+
+    def _discard(self, sent: Sent) -> None:
+        with suppress(OSError, WorkspaceError):
+            for key in sent.keys:
+                self.log.storage.discard(key, sent.attempt)
+
+    def _release(self, sent: Sent) -> None:
+        self.sent.remove(sent)
+        sent.future.release()
 
     def _stop(self, state: RunState) -> None:
-        if self.running and self.client.status == "running":
-            self.client.cancel([future for future, _ in self.running.values()])
-        # On a full disk even this fails, and the run is then seen as lost.
-        with suppress(OSError):
-            self._record()
-            self.log.end(state)
-
-
-def explain(error: BaseException) -> str:
-    """One line for what a user can mend, and a traceback for a fault in a job."""
-    if isinstance(error, BaseExceptionGroup):
-        return " ".join(map(explain, error.exceptions))
-    if isinstance(error, InputError | WorkspaceError):
-        return str(error)
-    if isinstance(error, KilledWorker | MemoryError):
-        return "Its workers died or ran out of memory. Give them more memory, or fewer threads."
-    if isinstance(error, OSError) and error.strerror:
-        where = f" ({error.filename})" if error.filename else ""
-        return f"{error.strerror}{where}. Mend that, and run the study again."
-    return "".join(traceback.format_exception(error, limit=-4)).strip()
+        unfinished = [key for sent in self.sent for key in sent.keys]
+        # On a full disk even these may fail, and the run is then seen as lost.
+        with suppress(OSError, WorkspaceError):
+            if unfinished:
+                self.log.cancel()
+        for sent in list(self.sent):
+            self._release(sent)
+            self._discard(sent)
+        with suppress(OSError, WorkspaceError):
+            for key in self.log.storage.published(unfinished):
+                self.agenda.succeed(key)
+            if self.agenda.events:
+                self.log.append(self.agenda.events)
+            self.log.end(state, self.reason)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from voxlex.problems import UnreadableError
 from voxlex_catalog.storage import Storage
 
-CACHE = "checksums.json"
+CACHE = "voxlex-checksums.json"
 #: Smaller files are hashed on sight; larger ones only once the study has passed its checks.
 SMALL = 1 << 20
 #: A file could change again within the tick of its file system's clock and look the same, so
@@ -32,9 +32,9 @@ class FileState(NamedTuple):
     def of(cls, info: os.stat_result) -> "FileState":
         return cls(info.st_size, info.st_mtime_ns, info.st_ctime_ns, info.st_ino)
 
-    def same_on_another_host(self, other: "FileState") -> bool:
+    def looks_like(self, other: "FileState") -> bool:
         """Inodes and fractions of a second may differ between mounts of one file system."""
-        return self.size == other.size and self.modified // 1000 == other.modified // 1000
+        return self.size == other.size and self.modified // 10**9 == other.modified // 10**9
 
 
 def unreadable(path: Path, error: OSError) -> UnreadableError:
@@ -43,14 +43,22 @@ def unreadable(path: Path, error: OSError) -> UnreadableError:
     return UnreadableError(message, topic="unreadable file")
 
 
+def sha256(path: Path) -> str:
+    with path.open("rb", buffering=0) as file:
+        digest = hashlib.sha256()
+        while block := file.read(SMALL):
+            digest.update(block)
+    return digest.hexdigest()
+
+
 class Fingerprints:
     """Each file is looked at once per plan, so that all units agree on what it held."""
 
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
         self._remembered: dict[str, list[int | str]] = {}
-        with suppress(FileNotFoundError, ValueError):
-            self._remembered = json.loads(storage.read(CACHE))
+        with suppress(FileNotFoundError, ValueError, TypeError):
+            self._remembered = dict(json.loads(storage.read(CACHE)))
         self._learnt = False
         self._folders: set[Path] = set()
         self.states: dict[Path, FileState] = {}
@@ -96,11 +104,7 @@ class Fingerprints:
         state = self.states[path]
         settled = time.time_ns() - state.changed > SETTLED_SECONDS * 10**9
         try:
-            with path.open("rb", buffering=0) as file:
-                if state.size < SMALL:
-                    digest = hashlib.sha256(file.readall()).hexdigest()
-                else:
-                    digest = hashlib.file_digest(file, "sha256").hexdigest()
+            digest = sha256(path)
         except OSError as error:
             self.errors[path] = unreadable(path, error)
             return

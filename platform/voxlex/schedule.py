@@ -1,13 +1,14 @@
 """From a checked plan to a recorded run, and the work that is left for a cluster."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
+from voxlex.clusters.needs import Needs
 from voxlex.planned import Planned
 from voxlex.planner import Plan, PlannedStep
 from voxlex.problems import StudyError
 from voxlex.study import as_json
-from voxlex_catalog.layout import create_workspace
 from voxlex_catalog.manifest import Label
 from voxlex_catalog.runs import Event, RunLog, RunRecord, StepRecord, UnitRecord, now
 
@@ -31,6 +32,8 @@ class Schedule:
 
     log: RunLog
     entries: dict[str, Entry]
+    #: What a worker must have. None if the workers are this very process.
+    needs: Needs | None = None
 
 
 def require_sound(plan: Plan) -> None:
@@ -38,24 +41,35 @@ def require_sound(plan: Plan) -> None:
         raise StudyError(stops)
 
 
-def begin_run(plan: Plan) -> Schedule:
-    """Finish the keys, and write the run's first record."""
-    require_sound(plan)
-    plan.finish_keys()
+def list_entries(plan: Plan) -> dict[str, Entry]:
+    """Each distinct unit of a plan whose keys are finished."""
     entries: dict[str, Entry] = {}
     for name, planned in plan.steps.items():
         for unit in planned.units:
             if unit.key not in entries:
                 entries[unit.key] = _entry(plan, name, unit, entries)
+    return entries
+
+
+def worker_needs(plan: Plan, entries: dict[str, Entry]) -> Needs:
+    jobs: dict[str, list[Path]] = {}
+    for planned in plan.steps.values():
+        for unit in planned.units:
+            if entries[unit.key].work:
+                jobs.setdefault(unit.job, []).extend(unit.files.values())
+    return Needs.of(plan.storage, jobs)
+
+
+def record_run(plan: Plan, entries: dict[str, Entry], needs: Needs | None) -> Schedule:
+    """Write the run's first record."""
     record = RunRecord(
         study=plan.study.name,
         file=str(plan.study.file) if plan.study.file else None,
         started=now(),
         steps=[_step_record(plan, planned, entries) for planned in plan.steps.values()],
     )
-    create_workspace(plan.storage)
-    plan.prints.save()
-    return Schedule(RunLog.start(plan.storage, record), entries)
+    log = RunLog.start(plan.storage, record)
+    return Schedule(log, entries, needs and replace(needs, proof=f"{log.folder}/plan.json"))
 
 
 def _entry(plan: Plan, step: str, unit: Planned, earlier: dict[str, Entry]) -> Entry:

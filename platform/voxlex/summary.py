@@ -1,14 +1,21 @@
-"""What a run did."""
+"""What a run did, or has done so far."""
 
 from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from voxlex.problems import Problem, summarise
 from voxlex.results import describe
-from voxlex.schedule import Schedule
+from voxlex.wording import duration
 from voxlex_catalog.errors import WorkspaceError
-from voxlex_catalog.runs import RunState
+from voxlex_catalog.manifest import Label
+from voxlex_catalog.runs import Event, RunState
+
+if TYPE_CHECKING:
+    from voxlex.schedule import Schedule
+
+STATES = ("computed", "reused", "failed", "blocked", "pending")
 
 
 @dataclass(frozen=True)
@@ -21,22 +28,20 @@ class Summary:
     reused: int
     failed: int
     blocked: int
+    pending: int
     seconds: float
     failures: list[Problem]
+    #: What stopped or holds up the whole run, as opposed to one unit.
+    reason: str
 
     @classmethod
-    def of(cls, schedule: Schedule, state: RunState, seconds: float) -> "Summary":
+    def of(cls, schedule: "Schedule", state: RunState, seconds: float, reason: str) -> "Summary":
         entries = schedule.entries.values()
-        counts = Counter(entry.event["state"] for entry in entries)
-        failures = []
-        for entry in entries:
-            if error := entry.event.get("error"):
-                labels = dict(entry.labels)
-                subject = str(labels.pop("subject", ""))
-                message = f"({describe(labels)}) {error}" if labels else error
-                failures.append(Problem("fails", entry.step, subject, entry.step, message))
-        numbers = counts["computed"], counts["reused"], counts["failed"], counts["blocked"]
-        return cls(schedule.log.id, state, *numbers, seconds, failures)
+        counts = count_states(entry.event for entry in entries)
+        failures = list_failures((entry.step, entry.labels, entry.event) for entry in entries)
+        return cls(
+            schedule.log.id, state, **counts, seconds=seconds, failures=failures, reason=reason
+        )
 
     def as_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -44,7 +49,10 @@ class Summary:
     def __str__(self) -> str:
         text = f"{self.computed:,} computed, {self.reused:,} reused, {self.failed:,} failed"
         text += f", {self.blocked:,} not tried" if self.blocked else ""
-        lines = [f"Run {self.run_id} {self.state} in {self.seconds:.1f} s: {text}."]
+        text += f", {self.pending:,} to go" if self.pending else ""
+        course = {"finished": "finished in", "running": "running for", "queued": "queued for"}
+        when = f"{course.get(self.state, f'{self.state} after')} {_span(self.seconds)}"
+        lines = [f"Run {self.run_id} {when}: {text}.", *filter(None, [self.reason])]
         if self.failures:
             lines.append(summarise(self.failures, examples=10))
         if subjects := [failure.subject for failure in self.failures if failure.subject]:
@@ -58,8 +66,28 @@ class Summary:
         return str(self)
 
 
+def _span(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds < 90 else duration(seconds)
+
+
+def count_states(events: Iterable[Event]) -> dict[str, int]:
+    counts = Counter[str](event["state"] for event in events)
+    return {state: counts[state] for state in STATES}
+
+
+def list_failures(units: Iterable[tuple[str, Mapping[str, Label], Event]]) -> list[Problem]:
+    """From each unit's step, labels and latest event."""
+    failures = []
+    for step, labels, event in units:
+        if error := event.get("error"):
+            others = {name: value for name, value in labels.items() if name != "subject"}
+            message = f"({describe(others)}) {error}" if others else error
+            failures.append(Problem("fails", step, str(labels.get("subject", "")), step, message))
+    return failures
+
+
 class RunError(WorkspaceError):
-    """Some units failed, or the run was cancelled. Whatever finished is kept."""
+    """Some units failed, or the run was stopped. Whatever finished is kept."""
 
     def __init__(self, summary: Summary) -> None:
         super().__init__(summary)

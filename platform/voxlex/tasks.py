@@ -9,9 +9,14 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
 
 from voxlex.problems import collect_notes
+from voxlex_catalog.errors import WorkspaceError
+from voxlex_catalog.runs import RunLog
+
+if TYPE_CHECKING:
+    from voxlex.clusters.needs import Needs
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -19,7 +24,24 @@ T = TypeVar("T")
 #: The Dask event topic under which workers say how far a long task is: (key, text).
 PROGRESS = "voxlex-progress"
 
-_unit_key: ContextVar[str] = ContextVar("unit_key")
+
+class StoppedError(WorkspaceError):
+    """The task's run was cancelled. Dask cannot interrupt a thread, so tasks look now and then."""
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """What a task knows of its run."""
+
+    log: RunLog
+    needs: "Needs | None"
+
+    def require_wanted(self) -> None:
+        if self.log.cancelled():
+            raise StoppedError("The run was cancelled.")
+
+
+_performing: ContextVar[tuple[Ticket, str]] = ContextVar("performing")
 
 
 @dataclass(frozen=True)
@@ -89,33 +111,45 @@ class Done:
         return int(sizeof(self.value))
 
 
-def perform(key: str, number: int, call: Call, *earlier: Done) -> Done:
+def perform(ticket: Ticket, key: str, number: int, call: Call, *earlier: Done) -> Done:
     """Run one task on a worker."""
-    import psutil
-
     from voxlex.store import written
 
+    if ticket.needs:
+        ticket.needs.require()
     values = {done.number: done.value for done in earlier}
     args, kwargs = _fill([call.args, call.kwargs], values.__getitem__)
     files: dict[str, tuple[str, int]] = {}
     written.set(files)
-    _unit_key.set(key)
+    _performing.set((ticket, key))
     with one_blas_thread(), collect_notes() as notes:
         start, peak = time.perf_counter(), _peak_memory()
         value = call.function(*args, **kwargs)
     seconds = time.perf_counter() - start
     # The process's high-water mark says something about this task only if it has just risen.
-    memory = _peak_memory() if _peak_memory() > peak else psutil.Process().memory_info().rss
+    memory = _peak_memory() if _peak_memory() > peak else _process().memory_info().rss
     usage = {n: used for done in earlier for n, used in done.usage.items()}
     return Done(number, value, {**usage, number: Usage(seconds, memory, notes, files)})
 
 
 def progress(text: str) -> None:
-    """Show a few words beside the step's progress bar, from inside a long task."""
-    if key := _unit_key.get(None):
+    """Show a few words beside the step's progress bar, from inside a long task.
+
+    If the run has been cancelled, this is also where the task ends, by `StoppedError`.
+    """
+    if performing := _performing.get(None):
         from distributed import get_worker
 
+        ticket, key = performing
+        ticket.require_wanted()
         get_worker().log_event(PROGRESS, (key, text))
+
+
+@cache
+def _process() -> Any:
+    import psutil
+
+    return psutil.Process()
 
 
 def _peak_memory() -> int:

@@ -1,11 +1,10 @@
 """One unit on its way to the store: its Dask graph, and the task that publishes it."""
 
-import json
 import pickle
 import platform
 import re
-import secrets
 import sys
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -15,15 +14,17 @@ from typing import Any
 
 import numpy as np
 
-from voxlex.fingerprints import FileState, unreadable
+from voxlex.fingerprints import FileState, sha256, unreadable
 from voxlex.job import Output, Unit
 from voxlex.plain import column, plain
 from voxlex.problems import UnreadableError, collect_notes
 from voxlex.registry import installed
 from voxlex.store import Array, Store, written
-from voxlex.tasks import Call, Done, Pending, Tasks, one_blas_thread, perform
+from voxlex.tasks import Call, Done, Pending, Tasks, Ticket, one_blas_thread, perform
+from voxlex_catalog.errors import WorkspaceError
 from voxlex_catalog.manifest import FORMAT, RESERVED_NAMES, Manifest, Recipe
 from voxlex_catalog.runs import now
+from voxlex_catalog.seal import sealed
 from voxlex_catalog.storage import Storage, manifest_path
 
 #: Versions of these are recorded, where the worker had loaded them.
@@ -46,14 +47,21 @@ class Work:
         """Pickling cuts a unit's inputs loose from the plan, and takes little memory."""
         return pickle.dumps(self)
 
-    def graph(self, prefix: str) -> tuple[dict[Any, Any], Any]:
-        """A fresh attempt's Dask graph, and the key of its last task."""
-        from dask.task_spec import Task, TaskRef
+    @classmethod
+    def unpack(cls, packed: bytes, attempt: str) -> "Work":
+        """One attempt at the unit. Each has its own draft, so that two can never mix."""
+        work: Work = pickle.loads(packed)
+        work.attempt = attempt
+        folder = f"{work.storage.draft(work.key, attempt)}/{attempt}.zarr"
+        work.unit.draft = Store(work.storage, folder)
+        return work
 
-        key = self.recipe["key"]
-        self.attempt = secrets.token_hex(4)
-        folder = f"{self.storage.draft(key, self.attempt)}/{self.attempt}.zarr"
-        self.unit.draft = Store(self.storage, folder)
+    @property
+    def key(self) -> str:
+        return self.recipe["key"]
+
+    def calls(self) -> list[Call]:
+        """The job's tasks. The last waits for all the others, and gives the output."""
         tasks = Tasks()
         with one_blas_thread(), collect_notes() as notes:
             output = self.unit.job.graph(self.unit, tasks)
@@ -61,48 +69,72 @@ class Work:
         # The last task publishes. Where it also makes the output, no array has to travel.
         if not (isinstance(output, Pending) and output.number == len(tasks.calls) - 1):
             tasks.add(_same, output)
-        *calls, last = tasks.calls
         awaited = {number for call in tasks.calls for number in call.needs}
-        last.needs += [number for number in range(len(calls)) if number not in awaited]
+        tasks.calls[-1].needs += [n for n in range(len(tasks.calls) - 1) if n not in awaited]
+        return tasks.calls
 
-        def name(number: int) -> tuple[str, int]:
-            return f"{prefix}-{self.attempt}{key}", number
+    def graph(self, ticket: Ticket, prefix: str) -> tuple[dict[Any, Any], Any]:
+        """The unit's Dask graph, and the key of its last task."""
+        from dask.task_spec import Task, TaskRef
 
-        graph = {}
-        for number, call in enumerate(tasks.calls):
-            function, first = (_finish, self) if call is last else (perform, key)
+        def name(number: int) -> tuple[str, str, int]:
+            return prefix, self.key + self.attempt, number
+
+        graph, calls = {}, self.calls()
+        for number, call in enumerate(calls):
+            function, whose = (_finish, self) if call is calls[-1] else (perform, self.key)
             earlier = [TaskRef(name(need)) for need in dict.fromkeys(call.needs)]
-            graph[name(number)] = Task(name(number), function, first, number, call, *earlier)
-        return graph, name(len(calls))
+            graph[name(number)] = Task(
+                name(number), function, ticket, whose, number, call, *earlier
+            )
+        return graph, name(len(calls) - 1)
+
+    def run(self, ticket: Ticket, calls: list[Call]) -> float:
+        """What `graph` would do, one call after another in this thread."""
+        done: list[Done] = []
+        for number, call in enumerate(calls[:-1]):
+            done.append(perform(ticket, self.key, number, call, *(done[n] for n in call.needs)))
+        return _finish(ticket, self, len(done), calls[-1], *(done[n] for n in calls[-1].needs))
 
     def discard(self) -> None:
-        self.storage.discard(self.recipe["key"], self.attempt)
+        self.storage.discard(self.key, self.attempt)
 
     def require_unchanged_files(self) -> None:
+        digests = {source["path"]: source["sha256"] for source in self.recipe["files"].values()}
         for path, state in self.files.items():
             try:
-                same = state.same_on_another_host(FileState.of(path.stat()))
+                found = FileState.of(path.stat())
+                if found == state:
+                    continue
+                # It may be another host's view of the file, or a change that put its time back.
+                if found.looks_like(state) and sha256(path) == digests[str(path)]:
+                    continue
             except OSError as error:
                 raise unreadable(path, error) from None
-            if not same:
-                raise UnreadableError(f"{path} changed during the run. Run the study again.")
+            raise UnreadableError(f"{path} changed during the run. Run the study again.")
 
 
 def _same(output: Output) -> Output:
     return output
 
 
-def _finish(work: Work, number: int, call: Call, *earlier: Done) -> None:
-    key = work.recipe["key"]
+def _finish(ticket: Ticket, work: Work, number: int, call: Call, *earlier: Done) -> float:
+    """Perform the last call and publish. Gives the seconds that the unit took, or else 0."""
     # Another run may have got here first, or this task before its worker was lost.
-    if work.storage.exists(manifest_path(key)):
-        return work.discard()
-    done = perform(key, number, call, *earlier)
-    manifest = _seal(work, done)
-    work.require_unchanged_files()
-    if not work.storage.publish(key, work.attempt, json.dumps(manifest, allow_nan=False).encode()):
+    if work.storage.exists(manifest_path(work.key)):
         work.discard()
-    return None
+        return 0
+    done = perform(ticket, work.key, number, call, *earlier)
+    start, published = time.perf_counter(), False
+    try:
+        manifest = _seal(work, done)
+        work.require_unchanged_files()
+        ticket.require_wanted()
+        published = work.storage.publish(work.key, work.attempt, sealed(manifest))
+    finally:
+        if not published:
+            work.discard()
+    return manifest["seconds"] + time.perf_counter() - start
 
 
 def _arrays(store: Store, output: Output) -> dict[str, Array]:
@@ -143,6 +175,7 @@ def _seal(work: Work, done: Done) -> Manifest:
         infos[name] = array.seal(attrs | marks)
         infos[name]["attrs"] = attrs
     store.describe("", "group", attributes=plain(output.attrs))
+    _require_present(store, files)
     return Manifest(
         format=FORMAT,
         **work.recipe,
@@ -173,6 +206,17 @@ def _require_whole(arrays: Mapping[str, Array], files: Mapping[str, object]) -> 
         for dim, size in zip(array.dims, array.shape, strict=True):
             if sizes.setdefault(dim, size) != size:
                 raise ValueError(f"{name} has {size} along {dim}, and another array {sizes[dim]}")
+
+
+def _require_present(store: Store, files: Mapping[str, tuple[str, int]]) -> None:
+    """What earlier tasks wrote may have been cleared away since, or gone to another disk."""
+    sizes = dict(store.storage.walk(store.folder))
+    for path, (_, size) in files.items():
+        if sizes.get(f"{store.folder}/{path}") != size:
+            raise WorkspaceError(
+                f"{store.storage.url}/{store.folder}/{path} was lost before its result was "
+                "complete. Run the study again."
+            )
 
 
 def _view_name(name: str) -> str:

@@ -1,45 +1,92 @@
-"""The default cluster: a real Dask scheduler and worker, on threads of this process."""
+"""Clusters on this machine: by default a real Dask scheduler and worker on this process's threads.
+
+Whoever reaches a scheduler can run code as its user, and on a shared login node that includes
+other users through loopback. So messages stay in memory or use mutual TLS, and the HTTP ports that
+Dask always opens are on loopback and serve nothing.
+"""
 
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import dask
 from dask.system import CPU_COUNT
-from distributed import Client, Scheduler, SpecCluster, Worker
+from distributed import Client, LocalCluster, Scheduler, Security, SpecCluster, Worker
 from distributed.comm.inproc import global_manager
 
-_LOOPBACK = "127.0.0.1"
+from voxlex_catalog.errors import WorkspaceError
 
-# Whoever reaches a scheduler can run code as its user, and on a shared login node that includes
-# other users through loopback. So messages stay in memory, and the HTTP ports that Dask always
-# opens are on loopback and serve nothing.
-_SERVER = {"protocol": "inproc://", "dashboard": False, "dashboard_address": f"{_LOOPBACK}:0"}
-_CONFIG = {
+LOOPBACK = "127.0.0.1"
+NO_DASHBOARD = {"dashboard": False, "dashboard_address": f"{LOOPBACK}:0"}
+#: For every cluster that voxlex starts.
+CONFIG = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
-    "distributed.scheduler.work-stealing": False,
-    "distributed.scheduler.worker-ttl": None,
-    "distributed.scheduler.active-memory-manager.start": False,
     "distributed.worker.profile.enabled": False,
     "distributed.admin.system-monitor.gil.enabled": False,
     "distributed.admin.large-graph-warning-threshold": "1TB",
 }
+_ONE_WORKER = {
+    "distributed.scheduler.work-stealing": False,
+    "distributed.scheduler.worker-ttl": None,
+    "distributed.scheduler.active-memory-manager.start": False,
+}
+
+
+class _Worker(Worker):
+    async def close(self, **options: Any) -> Any:  # type: ignore[override]
+        # After Ctrl-C or `cancel`, nobody wants to wait for the task in hand.
+        options["executor_wait"] = False
+        return await super().close(**options)
 
 
 @contextmanager
 def local_client(threads: int | None = None) -> Iterator[Client]:
     # Dask would otherwise look for a route to the internet, only to name in-process addresses.
-    global_manager._ip = _LOOPBACK
-    worker = {**_SERVER, "nthreads": threads or CPU_COUNT, "memory_limit": 0}
+    global_manager._ip = LOOPBACK
+    server = {"protocol": "inproc://", **NO_DASHBOARD}
+    worker = {**server, "nthreads": threads or CPU_COUNT, "memory_limit": 0}
     with (
-        dask.config.set(_CONFIG),
+        dask.config.set(CONFIG | _ONE_WORKER),
         SpecCluster(
-            scheduler={"cls": Scheduler, "options": _SERVER},
-            workers={0: {"cls": Worker, "options": worker}},
+            scheduler={"cls": Scheduler, "options": server},
+            workers={0: {"cls": _Worker, "options": worker}},
             # The driver reports each failure once, in the user's terms.
             silence_logs=logging.CRITICAL,
         ) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
         yield client
+
+
+@contextmanager
+def process_client(
+    processes: int | None, threads: int | None, memory: str | None
+) -> Iterator[Client]:
+    """Several processes, which on a large node keep more cores busy than one process can."""
+    with (
+        dask.config.set(CONFIG),
+        LocalCluster(
+            n_workers=processes,
+            threads_per_worker=threads,
+            memory_limit=memory or "auto",
+            host=LOOPBACK,
+            security=new_security(),
+            dashboard_address=f"{LOOPBACK}:0",
+            scheduler_kwargs={"dashboard": False},
+            silence_logs=logging.CRITICAL,
+            worker_dashboard_address=f"{LOOPBACK}:0",
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+def new_security() -> Security:
+    """A key and certificate for one cluster's lifetime."""
+    try:
+        security: Security = Security.temporary()
+    except ImportError:
+        raise WorkspaceError("Starting workers needs voxlex's `cluster` extra.") from None
+    return security

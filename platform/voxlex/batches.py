@@ -1,0 +1,75 @@
+"""Brief units as one Dask task, since scheduling one costs about as much as computing it."""
+
+import time
+import traceback
+from contextlib import suppress
+from typing import NamedTuple
+
+from distributed import KilledWorker
+
+from voxlex.problems import InputError
+from voxlex.tasks import Ticket
+from voxlex.work import Work
+from voxlex_catalog.errors import WorkspaceError
+from voxlex_catalog.storage import is_full
+
+#: A step whose last unit took less than this is batched, into tasks of about `BATCH_SECONDS`.
+BRIEF_SECONDS = 0.25
+BATCH_SECONDS = 1.0
+#: A unit that splits further than this is not as brief as its step's others were.
+MOST_CALLS = 16
+
+
+class Outcome(NamedTuple):
+    seconds: float = 0
+    error: str = ""
+
+
+def compute_batch(ticket: Ticket, attempt: str, packed: list[bytes]) -> list[Outcome]:
+    """The outcomes of the first few units. The rest are handed back, if they prove not brief."""
+    if ticket.needs:
+        ticket.needs.require()
+    outcomes, deadline = [], time.monotonic() + 4 * BATCH_SECONDS
+    for data in packed:
+        work = Work.unpack(data, attempt)
+        try:
+            if len(calls := work.calls()) > MOST_CALLS:
+                break
+            outcomes.append(Outcome(work.run(ticket, calls)))
+        except Exception as error:
+            outcomes.append(failure(work, error))
+        if time.monotonic() > deadline or ticket.log.cancelled():
+            break
+    return outcomes
+
+
+def failure(work: Work, error: Exception) -> Outcome:
+    """Clear a failed attempt away, and say why it failed. A full disk fails the whole run."""
+    with suppress(OSError, WorkspaceError):
+        work.discard()
+    if is_full(error):
+        raise error
+    try:
+        work.require_unchanged_files()
+    except InputError as cause:
+        error = cause
+    return Outcome(error=explain(error))
+
+
+def explain(error: BaseException) -> str:
+    """One line for what a user can mend, and a traceback for a fault in a job."""
+    if isinstance(error, BaseExceptionGroup):
+        return " ".join(map(explain, error.exceptions))
+    if isinstance(error, InputError | WorkspaceError):
+        return str(error)
+    if isinstance(error, KilledWorker | MemoryError):
+        return "Its workers died or ran out of memory. Give them more memory, or fewer threads."
+    if is_full(error):
+        return (
+            "The workspace's disk is full, or its quota is. Make room, for instance with "
+            "`voxlex gc`, and run the study again. Finished results are kept."
+        )
+    if isinstance(error, OSError) and error.strerror:
+        where = f" ({error.filename})" if error.filename else ""
+        return f"{error.strerror}{where}. Mend that, and run the study again."
+    return "".join(traceback.format_exception(error, limit=-4)).strip()

@@ -1,0 +1,79 @@
+"""A process in its own session, which starts a cluster, drives one run on it and ends with it."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any, Self
+
+from voxlex.clusters.connect import open_cluster
+from voxlex.clusters.files import ClusterSpec
+from voxlex.clusters.needs import Needs
+from voxlex.clusters.vetting import admit
+from voxlex.driver import Driver
+from voxlex.problems import InputError
+from voxlex.schedule import Schedule
+from voxlex_catalog.errors import WorkspaceError
+
+
+class Detached:
+    """The client's side. If it leaves without handing over a run, the process ends too."""
+
+    def __init__(self, spec: ClusterSpec) -> None:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            # -P keeps a file in the current folder from standing in for a module.
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+        self._line, self._spec = Connection(ours.detach()), spec
+
+    def __enter__(self) -> Self:
+        self._ask(self._spec)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._line.close()
+
+    def admit(self, needs: Needs) -> None:
+        self._ask(needs)
+
+    def drive(self, schedule: Schedule) -> None:
+        self._ask(schedule)
+
+    def _ask(self, request: Any) -> None:
+        try:
+            self._line.send(request)
+            objection = self._line.recv()
+        except (EOFError, OSError):
+            objection = "The driver's process ended at its start. `voxlex run` shows why."
+        if objection:
+            self._line.close()
+            self._process.wait()
+            raise WorkspaceError(objection)
+
+
+def serve() -> None:
+    """Answer each request with an objection or with nothing, until a run is handed over."""
+    line = Connection(os.dup(0))
+    # Asked to end, it takes its jobs out of the queue as it would after Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with open_cluster(line.recv()) as client:
+            line.send("")
+            while isinstance(request := line.recv(), Needs):
+                admit(client, request, on_wait=None)
+                line.send("")
+            request.log.beat()
+            line.send("")
+            Driver(request, client).drive()
+    except (InputError, WorkspaceError, OSError, EOFError) as error:
+        with suppress(OSError):
+            line.send(str(error))

@@ -1,0 +1,1 @@
+"""Looking after a workspace: finding damage, and freeing space."""
