@@ -17,7 +17,7 @@ from voxlex_jobs.group.peaks import find_peaks
 from voxlex_jobs.group.permutation import GroupMaps, PermutationTest
 from voxlex_jobs.group.subjects import SubjectMaps, stack_maps
 from voxlex_jobs.inputs.grids import Grid
-from voxlex_jobs.regions.kind import load_atlas
+from voxlex_jobs.regions.load import names_at
 
 MAX_CLUSTERS = 200
 
@@ -122,7 +122,7 @@ class Analysis:
         points = self.grid.world(voxels[[peak.column for _, peak in found]])
         regions: Sequence[str | None] = [None] * len(found)
         if atlas is not None and found:
-            regions = load_atlas(atlas).names_at(points)
+            regions = names_at(atlas, points)
         return {
             "map": np.array([name for name, _ in found], object),
             "cluster": np.array([peak.cluster for _, peak in found], int),

@@ -16,7 +16,7 @@ from voxlex_jobs.group.cost import count_parts, permutation_seconds
 from voxlex_jobs.group.design import Alternative
 from voxlex_jobs.group.participants import Sample, read_sample
 from voxlex_jobs.inputs.grids import Grid
-from voxlex_jobs.regions.kind import check_regions
+from voxlex_jobs.regions.load import check_regions
 
 MAX_PERMUTATIONS = 1_000_000
 
@@ -102,7 +102,7 @@ class Group(Job):
         grid = inputs.shared_grid({name: subjects[name] for name in sample.subjects or subjects})
         model = sample.design(sample.subjects)
         if self.atlas is not None:
-            check_regions(self.atlas.one(), grid)
+            check_regions(self.atlas, grid)
         sides = 2 if self._alternative == "two-sided" else 1
         if model.one_sample and sides * 0.5 ** len(sample.subjects) > self.alpha:
             note(

@@ -19,19 +19,6 @@ class MapsKind(Kind):
     """
 
     headline = True
-    brief = (
-        "subject",
-        "model",
-        "map",
-        "n_voxels",
-        "region",
-        "x",
-        "y",
-        "z",
-        "peak_rho",
-        "t",
-        "p_fwe",
-    )
     quality = ("spheres",)
 
     def figures(self, results: Results) -> Iterator[tuple[str, "Figure"]]:

@@ -16,7 +16,7 @@ from voxlex_jobs.rdm.options import Method, Noise, RdmOptions
 from voxlex_jobs.rsa import similarity
 from voxlex_jobs.searchlight.blocks import Block, split
 from voxlex_jobs.searchlight.kernels import project
-from voxlex_jobs.searchlight.spheres import batch_size, measure, precision
+from voxlex_jobs.searchlight.spheres import batch_size, measure
 from voxlex_jobs.stats.ranks import rank_scratch
 
 
@@ -55,7 +55,6 @@ class Search:
             response, self.distance, rows=self.rows, pairs=pairs, kept=kept, least=self.min_voxels
         )
         units = similarity.unit_vectors(models, method=self.method)
-        scratch = np.empty(size), *rank_scratch(size, precision(self.distance, size))
         products = np.full((len(rho), len(models) + 1), np.nan)
         wanted = np.flatnonzero(kept.any(axis=0)[centres])
         step = batch_size(self.distance, runs=runs, stimuli=stimuli, steps=len(self.steps))
@@ -63,6 +62,7 @@ class Search:
             batch = wanted[start : start + step]
             rdms = distances(near.table(centres[batch]))
             out = np.empty((len(batch), len(models) + 1))
+            scratch = np.empty(size), *rank_scratch(size, rdms.dtype.type)
             project(rdms, self.method != "pearson", units, *scratch, out)
             products[batch] = out
             # A pattern that is flat in one sphere leaves gaps, and the models are ranked anew.

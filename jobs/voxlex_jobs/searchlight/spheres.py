@@ -58,15 +58,16 @@ def measure(
         # Patterns that are nearly level, or nearly equal, differ only in their last digits.
         close = 0.05 * math.sqrt(spheres.shape[1]) if method.metric == "euclidean" else 2e-3
         if (doubtful := level | (out.min(axis=1) < close)).any():
+            out = out.astype(np.float64)
             out[doubtful] = distances(spheres[doubtful], np.float64)[0]
         return out
 
-    if precision(method, pairs.shape[1]) is np.float32:
+    if _precision(method, pairs.shape[1]) is np.float32:
         return quickly
     return lambda spheres: distances(spheres, np.float64)[0]
 
 
-def precision(method: Method, pairs: int) -> type[np.floating]:
+def _precision(method: Method, pairs: int) -> type[np.floating]:
     """Single precision, which is twice as fast, wherever it moves rho by no more than about 1e-5.
 
     Rounding can swap two nearly equal distances, and each swap moves rho by up to 12 / pairs².
