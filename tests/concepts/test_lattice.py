@@ -52,7 +52,10 @@ def contexts(draw):
 @settings(max_examples=120)
 @given(contexts(), st.sampled_from([0, 0, 1, 2, 5]))
 def test_equals_brute_force(table, min_support):
-    lattice, expected = concept_lattice(table, min_support=min_support), brute_force(table, min_support)
+    lattice, expected = (
+        concept_lattice(table, min_support=min_support),
+        brute_force(table, min_support),
+    )
     intents = [intent for intent, _ in expected]
     found = zip(map(number, lattice.intents()), map(number, lattice.extents()), strict=True)
     assert list(found) == expected
@@ -112,7 +115,9 @@ def test_stability_counts_subsets_and_its_bound_stays_below(seed):
         assert (iceberg.stability <= exact + 1e-12).all()
 
 
-@given(st.integers(0, 2**32), st.integers(0, 7), st.sampled_from([0, 1, 3]), st.sampled_from([0, 61]))
+@given(
+    st.integers(0, 2**32), st.integers(0, 7), st.sampled_from([0, 1, 3]), st.sampled_from([0, 61])
+)
 def test_the_basis_is_the_pseudo_intents(seed, objects, min_support, padding):
     table = np.random.default_rng(seed).random((objects, 6)) < 0.55
     pseudo = {}

@@ -7,7 +7,8 @@ those give the support. One pass over A then yields the tags of A ∩ a′ for e
 again if two concepts share one, so the result is exact.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
 from itertools import count
 from typing import Self
 
@@ -34,12 +35,22 @@ class Covers:
     #: 1 − Σ 2^(|D| − |A|) over lower covers D (Buzmakov et al. 2014), or 0 if that is negative.
     stability_bound: NDArray[np.float64]
 
+    @classmethod
+    def join(cls, blocks: Sequence["Covers"]) -> Self:
+        return cls(*(np.concatenate([vars(b)[f.name] for b in blocks]) for f in fields(cls)))
+
+    @property
+    def upper(self) -> NDArray[np.int32]:
+        """The concept above each of `lower`, if these are the covers of all concepts."""
+        return np.repeat(np.arange(len(self.counts), dtype=np.int32), self.counts)
+
 
 @dataclass(frozen=True)
 class Tagged:
     """A context's distinct rows with their tags, and a hash table from tags to concepts."""
 
     concepts: Concepts
+    min_support: int
     rows: Words
     columns: Words
     tags: Words
@@ -48,7 +59,7 @@ class Tagged:
     table: Words
 
     @classmethod
-    def of(cls, context: Words, concepts: Concepts) -> Self:
+    def of(cls, context: Words, concepts: Concepts, min_support: int) -> Self:
         whole = np.ascontiguousarray(context).view(f"V{8 * context.shape[1]}")[:, 0]
         _, first, weights = np.unique(whole, return_index=True, return_counts=True)
         rows = context[first]
@@ -58,7 +69,7 @@ class Tagged:
             random = np.random.default_rng(seed).integers(0, 1 << 64, len(rows), np.uint64)
             tags = random & ~mask | weights.astype(np.uint64)
             table = np.zeros((1 << (3 * len(concepts) // 2).bit_length(), 2), np.uint64)
-            tagged = cls(concepts, rows, columns, tags, mask, table)
+            tagged = cls(concepts, min_support, rows, columns, tags, mask, table)
             if tagged._fill():
                 break
         return tagged
@@ -66,12 +77,15 @@ class Tagged:
     def _fill(self) -> bool:
         full = bitsets.everything(len(self.rows))
         return all(
-            _enter(self.concepts.intents(at, at + BATCH), at, self.columns, full, self.tags, self.table)
+            _enter(
+                self.concepts.intents(at, at + BATCH), at, self.columns, full, self.tags, self.table
+            )
             for at in range(0, len(self.concepts), BATCH)
         )
 
-    def covers(self, start: int, stop: int, *, min_support: int) -> Covers:
-        """The lower covers of concepts `start` to `stop` that have at least `min_support`."""
+    def covers(self, block: int = 0, blocks: int = 1) -> Covers:
+        """The lower covers of one of `blocks` equal ranges of concepts."""
+        start, stop = (len(self.concepts) * edge // blocks for edge in (block, block + 1))
         size, full = stop - start, bitsets.everything(len(self.rows))
         counts, bound = np.zeros(size, np.int32), np.ones(size)
         tally = np.zeros(len(self.concepts), np.int32)
@@ -81,7 +95,7 @@ class Tagged:
             intents = self.concepts.intents(start + at, min(start + at + batch, stop))
             context = (self.rows, self.columns, full, self.tags, self.support_mask)
             outputs = (counts[at:], bound[at:], buffer)
-            edges = _lower_covers(intents, context, self.table, min_support, tally, outputs)
+            edges = _lower_covers(intents, context, self.table, self.min_support, tally, outputs)
             lower.append(buffer[:edges].copy())
         return Covers(counts, np.concatenate([buffer[:0], *lower]), np.maximum(bound, 0))
 

@@ -106,14 +106,9 @@ class Search:
         """Search every `parts`-th branch of the first level."""
         if capacity is None:
             capacity = min(self.limit + 1, RESERVE // parts // (8 * self.code.words + 4))
-        part = self._run(index, parts, capacity, self.limit)
+        part = self._run(index, parts, capacity)
         self._refuse_beyond_limit(part.count)
         return part
-
-    def whole_if_under(self, count: int) -> Part | None:
-        """The only part, unless the lattice has more concepts than `count`."""
-        part = self._run(0, 1, count, count)
-        return part if part.count <= count else None
 
     def join(self, parts: Sequence[Part]) -> Concepts:
         """The concepts of all parts, in lectic order."""
@@ -125,7 +120,9 @@ class Search:
             for index, part in enumerate(parts)
         ]
         searched = len(self.code.word)
-        empty = int(self.min_support == 0 and not (self._lengths() == searched).any())
+        empty = int(
+            self.min_support == 0 and not (bitsets.sizes(self.rows[:, :-1]) == searched).any()
+        )
         codes = _stack([part.codes for part in parts], empty)
         supports = _stack([part.supports for part in parts], empty)
         self._refuse_beyond_limit(len(supports))
@@ -139,10 +136,7 @@ class Search:
         order = ascending(codes, len(codes) - empty)
         return replace(concepts, supports=supports.take(order), codes=codes.take(order, 0))
 
-    def _lengths(self) -> NDArray[np.int64]:
-        return bitsets.sizes(self.rows[:, :-1])
-
-    def _run(self, index: int, parts: int, capacity: int, limit: int) -> Part:
+    def _run(self, index: int, parts: int, capacity: int) -> Part:
         codes = np.empty((capacity, self.code.words), np.uint64)
         supports = np.empty(capacity, np.int32)
         least, width = max(self.min_support, 1), self.rows.shape[1] - 1
@@ -160,7 +154,7 @@ class Search:
             path = np.zeros((depths, self.code.words), np.uint64)
             found = closure.Found(codes, supports, word, value, path)
             count = closure.search(
-                arena, len(self.rows), least, index, parts, found, columns, limit
+                arena, len(self.rows), least, index, parts, found, columns, self.limit
             )
             room *= 4
         kept = count if count <= capacity else 0

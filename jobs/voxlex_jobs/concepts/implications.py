@@ -27,9 +27,7 @@ def basis_of(context: Words, attributes: int, min_support: int) -> tuple[Words, 
 
 
 @kernel()
-def _close(
-    trial: Words, attribute: int, premises: Words, closures: Words, size: int
-) -> bool:
+def _close(trial: Words, attribute: int, premises: Words, closures: Words, size: int) -> bool:
     """Apply the implications until none adds more. False if one adds anything above `attribute`."""
     last, above = attribute >> 6, ~ONE << u(attribute & 63)
     growing = True

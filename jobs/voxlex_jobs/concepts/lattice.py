@@ -5,8 +5,10 @@
 [[], [0], [1], [2], [1, 2], [0, 1, 2]]
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,7 +17,7 @@ from voxlex.problems import InputError
 from voxlex_jobs.concepts import bitsets
 from voxlex_jobs.concepts.bitsets import Words
 from voxlex_jobs.concepts.covers import Covers, Tagged, exact_stability
-from voxlex_jobs.concepts.enumeration import Concepts, Search
+from voxlex_jobs.concepts.enumeration import Concepts, Part, Search
 from voxlex_jobs.concepts.implications import basis_of
 from voxlex_jobs.concepts.limits import MAX_CONCEPTS, MAX_CONCEPTS_FOR_EXACT_STABILITY
 
@@ -35,6 +37,10 @@ class ConceptLattice:
     context: Words
     concepts: Concepts
     min_support: int
+
+    @classmethod
+    def of(cls, search: Search, parts: Sequence[Part]) -> Self:
+        return cls(search.context, search.join(parts), search.min_support)
 
     def __len__(self) -> int:
         return len(self.concepts)
@@ -61,8 +67,7 @@ class ConceptLattice:
     @cached_property
     def covers(self) -> NDArray[np.int32]:
         """(edges, 2): each concept and one directly below it, sorted."""
-        upper = np.repeat(np.arange(len(self), dtype=np.int32), self._covers.counts)
-        return np.column_stack([upper, self._covers.lower])
+        return np.column_stack([self._covers.upper, self._covers.lower])
 
     @property
     def stability_is_exact(self) -> bool:
@@ -98,14 +103,17 @@ class ConceptLattice:
         premises, closures = basis_of(self.context, attributes, self.min_support)
         return bitsets.unpack(premises, attributes), bitsets.unpack(closures ^ premises, attributes)
 
+    def tagged(self) -> Tagged:
+        """What tasks need to find the covers block by block."""
+        return Tagged.of(self.context, self.concepts, self.min_support)
+
     @cached_property
     def _columns(self) -> Words:
         return bitsets.transpose(self.context, self.concepts.attributes)
 
     @cached_property
     def _covers(self) -> Covers:
-        tagged = Tagged.of(self.context, self.concepts)
-        return tagged.covers(0, len(self), min_support=self.min_support)
+        return self.tagged().covers()
 
 
 def concept_lattice(
@@ -123,4 +131,4 @@ def concept_lattice(
         raise InputError(f"min_support is a number of objects, and cannot be {min_support}.")
     rows, least = bitsets.pack(table.astype(bool, copy=False)), int(min_support)
     search = Search.prepare(rows, table.shape[1], min_support=least, limit=max_concepts)
-    return ConceptLattice(rows, search.join([search.part()]), least)
+    return ConceptLattice.of(search, [search.part()])

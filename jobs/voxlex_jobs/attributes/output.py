@@ -1,0 +1,78 @@
+"""Learned attributes as a stored context. `concepts.kinds.ContextKind` describes the arrays."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from voxlex.job import Output
+from voxlex_jobs.attributes.choice import Attributes
+from voxlex_jobs.patterns.arrays import Columns, Mask
+from voxlex_jobs.patterns.load import Patterns
+
+
+def context_output(
+    patterns: Patterns,
+    seen: Mask,
+    columns: Mapping[str, Columns],
+    learned: Mapping[str, Attributes],
+) -> Output:
+    """From each region's attributes of the `seen` stimuli, and the columns they were fitted on."""
+    counts = sorted({count for own in learned.values() for count in own.fits})
+    voxels = np.unique(np.concatenate([columns[region] for region in learned]))
+    chosen = [own.chosen for own in learned.values()]
+    folds = max(len(gain) for own in learned.values() for gain in own.gains.values())
+    each, objects = (len(learned), len(counts)), int(seen.sum())
+    present = np.zeros((len(learned), objects, max(chosen)), np.bool_)
+    probability = np.full((*each, objects, counts[-1]), np.nan, np.float32)
+    features = np.full((*each, counts[-1], len(voxels)), np.nan, np.float32)
+    stability, score = np.full((*each, counts[-1]), np.nan), np.full((*each, folds), np.nan)
+    rows = []
+    for region, (name, own) in enumerate(learned.items()):
+        present[region, :, : own.chosen] = own.context
+        for count, fit in own.fits.items():
+            at, gain = (region, counts.index(count)), own.gains[count]
+            probability[at][:, :count], stability[at][:count] = (
+                fit.probability,
+                own.stability[count],
+            )
+            features[at][:count, np.searchsorted(voxels, columns[name])] = fit.features
+            score[at] = gain
+            mean, error = (gain.mean(), gain.std(ddof=1) / folds**0.5) if folds else (np.nan,) * 2
+            rows.append(
+                (name, count, count == own.chosen, mean, error, own.stability[count].mean())
+            )
+
+    names = np.array([f"m{index}" for index in range(counts[-1])], object)
+    titles = ("region", "k", "chosen", "score", "score_sem", "stability")
+    repeats = np.concatenate([own.stability.get(own.chosen, []) for own in learned.values()])
+    arrays: dict[str, Any] = {
+        "present": (("region", "object", "attribute"), present),
+        "chosen": (("region",), chosen),
+        "found": (("region",), [own.found for own in learned.values()]),
+        "probability": (("region", "k", "object", "feature"), probability),
+        "features": (("region", "k", "feature", "voxel"), features),
+        "stability": (("region", "k", "feature"), stability),
+        "score": (("region", "k", "fold"), score),
+    }
+    return Output(
+        arrays=arrays,
+        coords={
+            "region": list(learned),
+            "object": np.array(patterns.stimuli, object)[seen],
+            "attribute": names[: max(chosen)],
+            "k": counts,
+            "feature": names,
+            **patterns.take(voxels).coords(),
+        },
+        attrs=patterns.attrs(),
+        metrics={
+            "objects": objects,
+            "attributes": sum(chosen),
+            "regions_found": sum(own.found for own in learned.values()),
+            "stability": repeats.mean() if len(repeats) else np.nan,
+        },
+        tables={
+            "attribute_counts": dict(zip(titles, map(list, zip(*rows, strict=True)), strict=True))
+        },
+    )

@@ -1,0 +1,111 @@
+"""Kernels for the order tests. `conditionals.Conditional` describes their arrays."""
+
+import numpy as np
+from numpy import uint64 as u
+from numpy.typing import NDArray
+
+from voxlex_jobs.concepts.bitsets import ZERO, Words
+from voxlex_jobs.kernel import kernel
+
+Indices = NDArray[np.uint32]
+
+#: Shuffles that `count_by_items` compares side by side.
+LANES = 128
+
+
+@kernel()
+def find_subsets(sets: Words, layers: Words, starts: NDArray[np.int64], below: Indices) -> None:
+    size = layers.shape[2]
+    inside = np.zeros(-(-size // 8) * 8, np.uint8)
+    eights, found = inside.view(np.uint64), 0
+    for group in range(len(sets)):
+        for layer in range(len(layers)):
+            inside[:size] = 1
+            for word in range(sets.shape[1]):
+                outside, others = ~sets[group, word], layers[layer, word]
+                for other in range(size):
+                    inside[other] &= others[other] & outside == ZERO
+            for block in range(len(eights)):
+                for other in range(block * 8, block * 8 + 8 if eights[block] else 0):
+                    if inside[other] and found < len(below):
+                        below[found] = other
+                    found += inside[other]
+        starts[group + 1] = found
+        if found > len(below):
+            return
+
+
+@kernel()
+def count_by_groups(
+    groups: Indices,
+    starts: NDArray[np.int64],
+    below: Indices,
+    itself: Indices,
+    items: Indices,
+    ends: NDArray[np.int64],
+    orders: Indices,
+) -> NDArray[np.int64]:
+    """For each order, the comparisons that hold. Ties hold, so tied items are entered together."""
+    held = np.zeros(len(orders), np.int64)
+    seen, tied = np.empty(len(itself), np.uint32), np.zeros(len(itself), np.uint32)
+    met = np.empty(len(items) + 1, np.uint32)
+    for shuffle in range(len(orders)):
+        order, start, total = orders[shuffle], 0, 0
+        seen[:] = 0
+        for end in ends:
+            kinds = 0
+            for item in range(u(start), u(end)):
+                group = groups[order[items[item, 0]], order[items[item, 1]]]
+                met[u(kinds)] = group
+                kinds += tied[group] == 0
+                tied[group] += 1
+                seen[group] += 1
+            for kind in range(kinds):
+                group, lower = met[kind], ZERO
+                for at in range(u(starts[group]), u(starts[group + u(1)])):
+                    lower += seen[below[at]]
+                total += np.int64(tied[group]) * (np.int64(lower) - np.int64(itself[group]))
+                tied[group] = 0
+            start = end
+        held[shuffle] = total
+    return held
+
+
+@kernel()
+def count_by_items(
+    ranks: NDArray[np.int16],
+    members: Indices,
+    bounds: NDArray[np.int64],
+    starts: NDArray[np.int64],
+    below: Indices,
+    inverses: Indices,
+) -> NDArray[np.int64]:
+    """For each order, the comparisons that hold, those of an item with itself included.
+
+    Here the items keep their groups and the ratings move, so every shuffle makes the same
+    comparisons. `ranks` is (stimuli, stimuli). Group g holds `members[bounds[g] : bounds[g + 1]]`.
+    `inverses` is (batches, stimuli, LANES).
+    """
+    held = np.zeros((len(inverses), LANES), np.int64)
+    rated, wins = np.empty((len(members), LANES), np.int16), np.empty(LANES, np.int16)
+    lower = np.empty(2 * len(members), np.uint32)
+    for batch in range(len(inverses)):
+        for item in range(len(members)):
+            first, second = inverses[batch, members[item, 0]], inverses[batch, members[item, 1]]
+            for lane in range(LANES):
+                rated[item, lane] = ranks[first[lane], second[lane]]
+        for group in range(len(bounds) - 1):
+            size = 0
+            for at in range(starts[group], starts[group + 1]):
+                for item in range(bounds[below[at]], bounds[below[at] + 1]):
+                    lower[size] = item
+                    size += 1
+            for item in range(u(bounds[group]), u(bounds[group + 1])):
+                wins[:] = 0
+                for at in range(size):
+                    other = lower[at]
+                    for lane in range(LANES):
+                        wins[lane] += rated[item, lane] >= rated[other, lane]
+                for lane in range(LANES):
+                    held[batch, lane] += wins[lane]
+    return held.ravel()
