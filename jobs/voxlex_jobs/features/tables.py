@@ -54,7 +54,7 @@ def read_feature_table(
     if empty.any():
         dropped = some(np.array(numeric)[empty])
         note("missing values", f"{path}: left out, since they hold no values: {dropped}.")
-    names = [name for name, unused in zip(numeric, empty, strict=True) if not unused]
+    names = [numeric[column] for column in np.flatnonzero(~empty)]
     blocks = [numbers[:, ~empty]]
     for column in (column for column in chosen if column in words):
         levels, block = _indicators(table, column)
@@ -69,7 +69,7 @@ def read_feature_table(
             "If some columns only describe the stimuli, name the features in `columns`.",
         )
     values = np.hstack(blocks)[rows]
-    if gaps := [s for s, gap in zip(stimuli, np.isnan(values).any(axis=1), strict=True) if gap]:
+    if gaps := [stimuli[row] for row in np.flatnonzero(np.isnan(values).any(axis=1))]:
         note("missing values", f"{path}: values are missing for {some(gaps)}.")
     return Features(stimuli, names, values)
 

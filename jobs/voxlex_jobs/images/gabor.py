@@ -62,7 +62,7 @@ def principal_scores(gram: NDArray[np.float64]) -> NDArray[np.float64]:
     variances, vectors = np.linalg.eigh(gram)
     scores = (vectors * np.sqrt(variances.clip(0)))[:, ::-1]
     largest = scores[np.abs(scores).argmax(axis=0), np.arange(len(scores))]
-    return np.where(largest < 0, -scores, scores)
+    return np.asarray(np.where(largest < 0, -scores, scores))
 
 
 def _respond(images: Floats, scale: int, out: Floats) -> None:

@@ -108,7 +108,7 @@ def _grey(path: Path, *, least: int | None) -> "Image":
 
 @contextmanager
 def _opened(path: Path) -> Iterator["Image"]:
-    from PIL import Image
+    from PIL import Image, UnidentifiedImageError
 
     require_content(path)
     try:
@@ -120,7 +120,7 @@ def _opened(path: Path) -> Iterator["Image"]:
         raise InputError(
             f"{path} has more than the limit of {MAX_PIXELS:,} pixels. Shrink it.", topic="limit"
         ) from None
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise damaged(path, "it is not a picture in a known format") from None
     except (OSError, ValueError, SyntaxError, EOFError, TypeError) as error:
         raise damaged(path, error) from None

@@ -45,7 +45,7 @@ def dense_sift(image: NDArray[np.number], *, cell: int = 8, step: int = 4) -> Fl
     np.minimum(descriptors, _CLIP * length[:, None], out=descriptors)
     clipped = np.sqrt(np.vecdot(descriptors, descriptors))
     descriptors *= 1 / np.where(length > _FLAT, clipped, np.inf)[:, None]
-    return descriptors.reshape(len(at_y), len(at_x), LENGTH)
+    return np.reshape(descriptors, (len(at_y), len(at_x), LENGTH))
 
 
 def _directions(image: NDArray[np.number]) -> Floats:

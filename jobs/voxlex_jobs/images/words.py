@@ -77,4 +77,4 @@ def positive_pmi(counts: NDArray[np.float64]) -> NDArray[np.float64]:
     """max(0, log(p(s, w) / (p(s)·p(w)))) of (stimulus, feature) counts (Church & Hanks, 1990)."""
     expected = np.outer(counts.sum(axis=1), counts.sum(axis=0) / counts.sum())
     above = counts > expected
-    return np.log(np.divide(counts, expected, out=np.ones_like(expected), where=above))
+    return np.asarray(np.log(np.divide(counts, expected, out=np.ones_like(expected), where=above)))

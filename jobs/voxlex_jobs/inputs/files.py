@@ -1,6 +1,5 @@
 """Opening a user's file, gzipped or not, so that every way of failing has a clear message."""
 
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -55,9 +54,10 @@ def open_bytes(path: Path) -> Iterator[BinaryIO]:
     """
     require_content(path)
     try:
-        with igzip.open(path, "rb") if path.suffix.lower() == ".gz" else path.open("rb") as stream:
+        zipped = path.suffix.lower() == ".gz"
+        with igzip.IGzipFile(path, "rb") if zipped else path.open("rb") as stream:  # type: ignore[no-untyped-call]
             yield cast("BinaryIO", stream)
-    except (OSError, EOFError, zlib.error, isal_zlib.error) as error:
+    except (OSError, EOFError, isal_zlib.IsalError) as error:
         raise damaged(path, error) from None
 
 

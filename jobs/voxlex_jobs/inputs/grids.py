@@ -117,7 +117,7 @@ def match_volume(
     """
     values = resample(volume, source, target, voxels)
     own = np.flatnonzero(volume)
-    overlap = np.count_nonzero(values) / max(len(values), 1)
+    overlap = int(np.count_nonzero(values)) / max(len(values), 1)
     if overlap < MIN_OVERLAP and len(own):
         # Seen from the other side: how much of the mask lies in the data.
         found = target.locate(source.world(own[:: len(own) // 100_000 + 1]))

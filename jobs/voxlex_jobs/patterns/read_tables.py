@@ -38,8 +38,7 @@ class ReadPatterns(Job):
 
     def check(self, unit: Unit) -> Facts:
         stimuli, voxels, response = read_pattern_table(self.files[0])
-        measured = np.isfinite(response).any(axis=1)
-        kept = [stimulus for stimulus, there in zip(stimuli, measured, strict=True) if there]
+        kept = [stimuli[row] for row in np.flatnonzero(np.isfinite(response).any(axis=1))]
         return pattern_facts(stimuli=kept, voxels=len(voxels))
 
     def cost(self, unit: Unit) -> Cost:

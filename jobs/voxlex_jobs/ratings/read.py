@@ -70,9 +70,9 @@ def read_ratings(
     if not rated.any():
         raise InputError(f"{path} holds no ratings. Check the file.", topic="no rows")
     if not rated.all():
-        unrated = ("–".join(item) for item, there in zip(items, rated, strict=True) if not there)
+        unrated = ("–".join(items[row]) for row in np.flatnonzero(~rated))
         note("missing ratings", f"{path}: left out, since they have no rating: {some(unrated)}.")
-        items = [item for item, there in zip(items, rated, strict=True) if there]
+        items = [items[row] for row in np.flatnonzero(rated)]
     return Ratings(items, raters, values[rated], layout.ratings)
 
 

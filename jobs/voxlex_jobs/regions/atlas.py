@@ -133,7 +133,7 @@ def _column(table: Table, usual: tuple[str, ...], numeric: bool) -> str:
 def _whole_numbers(path: Path, values: NDArray[Any]) -> NDArray[Any]:
     if values.dtype.kind != "f":
         return values
-    whole = np.rint(values)
+    whole: NDArray[Any] = np.rint(values)
     # An image scaled into 16 bits holds its labels to within a few thousandths.
     if not (np.abs(whole) < 2**53).all() or (np.abs(values - whole) > 0.02).any():
         raise InputError(

@@ -68,11 +68,11 @@ def match(names: Sequence[str], pattern: str) -> NDArray[np.bool_]:
 
 
 def _preset(names: Sequence[str], preset: str) -> dict[str, NDArray[np.bool_]]:
-    members: dict[str, NDArray[np.bool_]] = {
-        region: np.array([match(names, pattern) for pattern in patterns]).any(axis=0)
+    members = {
+        region: np.logical_or.reduce([match(names, pattern) for pattern in patterns])
         for region, patterns in PRESETS[preset].items()
     }
-    anywhere = np.array(list(members.values())).any(axis=0)
+    anywhere = np.logical_or.reduce(list(members.values()))
     if not anywhere.any():
         raise InputError(
             f"The regions {preset!r} are made of AAL's names, such as Calcarine_L, and this atlas "
