@@ -207,7 +207,7 @@ def _masks_of(subject: str, given: Sequence[tuple[Path, str | None]]) -> list[Pa
 
 def _image_roles(role: str, images: Sequence[Path]) -> dict[str, Path]:
     """`mask`, `mask.1`, ..., and `data of mask` for the second half of an .img/.hdr pair."""
-    roles = {}
+    roles: dict[str, Path] = {}
     for index, image in enumerate(images):
         name = f"{role}.{index}" if index else role
         roles.update(zip((name, f"data of {name}"), image_files(image), strict=False))

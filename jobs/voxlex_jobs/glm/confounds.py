@@ -62,7 +62,7 @@ def is_cosine(name: str) -> bool:
 
 
 class Confounds:
-    """A run's confounds table, and perhaps its sidecar. Only columns that are asked for are read."""
+    """A run's confounds table and its sidecar. Only the columns that are asked for are read."""
 
     def __init__(self, path: Path, *, volumes: int, sidecar: Path | None = None) -> None:
         self.table: Table = read_table(path, expect=(*MOTION, "framewise_displacement"))

@@ -72,8 +72,9 @@ def subject_maps(results: Results) -> SubjectMaps:
 
 def with_maps(dataset: "xr.Dataset", results: Results) -> "xr.Dataset":
     """Add lazy `effect` and `t` (subject, contrast, voxel) to an opened `glm` step."""
-    import dask
     import dask.array as da
+    import pandas as pd
+    from dask.delayed import delayed
 
     if "run_effect" not in dataset:
         return dataset
@@ -82,16 +83,14 @@ def with_maps(dataset: "xr.Dataset", results: Results) -> "xr.Dataset":
     def spread(own: Results) -> NDArray[np.float32]:
         maps = subject_maps(own)
         full = np.full((2, len(contrasts), len(voxels)), np.nan, np.float32)
-        place = np.ix_(
-            (0, 1), contrasts.get_indexer(maps.contrasts), voxels.get_indexer(maps.voxel)
-        )
-        full[place] = maps.effect, maps.t
+        rows = contrasts.get_indexer(pd.Index(maps.contrasts))
+        full[:, rows[:, None], voxels.get_indexer(pd.Index(maps.voxel))] = maps.effect, maps.t
         return full
 
     subjects = {own.labels["subject"]: own for own in results.by("subject")}
     shape = (2, len(contrasts), len(voxels))
     lazy = [
-        da.from_delayed(dask.delayed(spread)(subjects[name]), shape, np.float32)
+        da.from_delayed(delayed(spread)(subjects[name]), shape, np.float32)
         for name in dataset.indexes["subject"]
     ]
     effect, t = da.stack(lazy, axis=1)

@@ -42,6 +42,13 @@ def figures(results: Results) -> Iterator[tuple[str, "Figure"]]:
     yield "The quality of each run, by subject.", quality_figure(results)
 
 
+def subject_figures(results: Results) -> Iterator[tuple[str, "Figure"]]:
+    """For quality control: the design and motion of the subject's run that moved most."""
+    worst = max(results, key=lambda run: run.metrics.get("mean_fd_mm", 0))
+    which = ", which had the most motion" * ("mean_fd_mm" in worst.metrics and len(results) > 1)
+    yield f"The design of run {worst.labels['run']}{which}.", design_figure(worst)
+
+
 def design_figure(run: Result) -> "Figure":
     """One run's design matrix, with its framewise displacement alongside where that is known."""
     from matplotlib.figure import Figure

@@ -101,14 +101,34 @@ class Model:
         self._projector = np.vstack(rows).astype(np.float32)
         self._readout, self._errors = readout.astype(np.float32), errors.astype(np.float32)
 
+    def room(self, spans: Sequence[slice]) -> list[Floats]:
+        """Space for the moments of blocks that are all kept until they are solved.
+
+        One large allocation gets huge pages. Faulting in small ones took as long as the product.
+        """
+        rows, first = len(self._projector), spans[0].start
+        flat = np.empty(rows * (spans[-1].stop - first), np.float32)
+        parts = np.split(flat, [rows * (span.start - first) for span in spans[1:]])
+        return [part.reshape(rows, -1) for part in parts]
+
     @np.errstate(all="ignore")
-    def project(self, series: NDArray[Any], *, slope: float = 1, offset: float = 0) -> Projection:
-        """Reduce a (time, voxel) block, whose true values are `slope`·series + `offset`."""
+    def project(
+        self,
+        series: NDArray[Any],
+        *,
+        slope: float = 1,
+        offset: float = 0,
+        out: Floats | None = None,
+    ) -> Projection:
+        """Reduce a (time, voxel) block, whose true values are `slope`·series + `offset`.
+
+        `out` is for the moments, and comes from `room`.
+        """
         # Taking off one volume keeps single precision accurate, and makes a constant voxel 0.
         origin = series[self.kept.argmax()].astype(np.result_type(series.dtype, np.float32))
         y = np.subtract(series, origin, out=np.empty(series.shape, np.float32))
         y[~self.kept] = 0
-        moments = self._projector @ y
+        moments = np.matmul(self._projector, y, out=out)
         fitted, mean = moments[: self.rank], moments[self.rank]
         total = _dot(y, y)
         total[(total == 0) | (total == np.inf)] = np.nan
@@ -220,7 +240,11 @@ def fit_glm(
 
     with one_blas_thread(), ThreadPoolExecutor(threads) as pool:
         model, spans = Model(design, noise=noise, weights=weights), blocks(bold.shape[1], BLOCK)
-        projections = list(pool.map(lambda span: model.project(bold[:, span]), spans))
+        projections = list(
+            pool.map(
+                lambda span, out: model.project(bold[:, span], out=out), spans, model.room(spans)
+            )
+        )
         survey = Survey.join([projection.survey for projection in projections])
         ar1, factor, *_ = model.pool(survey, scaling=scaling, positions=positions)
         rows = design.conditions if weights is None else len(weights)

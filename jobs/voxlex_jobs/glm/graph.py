@@ -5,22 +5,20 @@ twice. A run that is one block keeps its projections in between. A larger one re
 again, so that no task's memory grows with the run.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from voxlex.job import Output, Unit
 from voxlex.problems import InputError, collect_notes, note, some
 from voxlex.results import Result, describe
 from voxlex.store import Array, blocks
 from voxlex.tasks import Tasks
-from voxlex_jobs.glm.fit import Model, Pooled, Projection, Survey
+from voxlex_jobs.glm.fit import Floats, Model, Pooled, Projection, Survey
 from voxlex_jobs.glm.specification import SCRUB_MM, Specification, specify
 from voxlex_jobs.inputs.grids import Grid
-from voxlex_jobs.patterns.arrays import measured, usable
 from voxlex_jobs.patterns.kind import patterns_output
 
 if TYPE_CHECKING:
@@ -28,8 +26,6 @@ if TYPE_CHECKING:
 
 #: The values, volumes × voxels, that one task fits: about a fifth of a second's work.
 TASK_VALUES = 1 << 24
-
-Mask = NDArray[np.bool_]
 
 
 def add_fit(job: "Glm", unit: Unit, tasks: Tasks) -> Output:
@@ -48,9 +44,10 @@ def add_fit(job: "Glm", unit: Unit, tasks: Tasks) -> Output:
 
 def _fit_whole(job: "Glm", unit: Unit, chunks: Sequence[slice]) -> Output:
     run = _Run.prepare(job, unit)
-    projections = list(run.project(chunks))
+    projections = list(map(run.project, chunks, run.model.room(chunks)))
     pooled = run.pool([projection.survey for projection in projections])
-    return run.output(pooled, [run.write(chunks, projections, pooled)])
+    run.write(chunks, projections, pooled)
+    return run.output(pooled)
 
 
 @dataclass(frozen=True)
@@ -86,13 +83,12 @@ class _Run:
     def slope(self) -> float:
         return float(self.bold.attrs.get("scale_factor", 1))
 
-    def project(self, chunks: Sequence[slice]) -> Iterator[Projection]:
+    def project(self, span: slice, out: Floats | None = None) -> Projection:
         offset = self.bold.attrs.get("add_offset", 0)
-        for span in chunks:
-            yield self.model.project(self.bold[:, span], slope=self.slope, offset=offset)
+        return self.model.project(self.bold[:, span], slope=self.slope, offset=offset, out=out)
 
     def survey(self, chunks: Sequence[slice]) -> Survey:
-        return Survey.join([projection.survey for projection in self.project(chunks)])
+        return Survey.join([self.project(span).survey for span in chunks])
 
     def pool(self, surveys: Sequence[Survey]) -> Pooled:
         grid = Grid.from_attrs(self.source.attrs)
@@ -114,28 +110,25 @@ class _Run:
             )
         return pooled
 
-    def fit(self, chunks: Sequence[slice], pooled: Pooled) -> tuple[Mask, Mask]:
-        return self.write(chunks, self.project(chunks), pooled)
+    def fit(self, chunks: Sequence[slice], pooled: Pooled) -> None:
+        self.write(chunks, map(self.project, chunks), pooled)
 
     def write(
         self, chunks: Sequence[slice], projections: Iterable[Projection], pooled: Pooled
-    ) -> tuple[Mask, Mask]:
-        """Solve and store these chunks. Say which stimuli they measure and which voxels count."""
-        count, present, good = len(self.specification.stimuli), [], []
+    ) -> None:
+        count = len(self.specification.stimuli)
+        buffer = np.empty((2, len(self.specification.weights), self.bold.chunks[1]), np.float32)
         for span, projection in zip(chunks, projections, strict=True):
-            shape = (2, len(self.specification.weights), span.stop - span.start)
-            estimate, error = out = np.empty(shape, np.float32)
+            estimate, error = out = buffer[:, :, : span.stop - span.start]
             self.model.solve(projection, pooled.ar1[span], pooled.factor[span], out=out)
             values = (estimate[:count], error[:count], estimate[count:], error[count:] ** 2)
             for array, rows in zip(self.arrays.values(), values, strict=False):
                 array[:, span] = rows
-            present.append(measured(estimate[:count]))
-            good.append(usable(estimate[None, :count]) & np.isfinite(pooled.factor[span]))
-        return np.any(present, axis=0), np.concatenate(good)
 
-    def output(self, pooled: Pooled, written: Sequence[tuple[Mask, Mask]]) -> Output:
+    def output(self, pooled: Pooled, after: object = None) -> Output:
+        """The unit's result. `after` holds the tasks that must have written their chunks."""
         design, moved = self.specification.design, self.specification.displacement
-        present, good = zip(*written, strict=True)
+        present = self.specification.estimable[: len(self.specification.stimuli)]
         arrays: dict[str, Any] = {
             **self.arrays,
             "ar1": (("voxel",), pooled.ar1),
@@ -157,7 +150,7 @@ class _Run:
             metrics |= {"mean_fd_mm": float(finite.mean()), "max_fd_mm": float(finite.max())}
         return patterns_output(
             arrays.pop("response"),
-            checked=(np.any(present, axis=0), np.concatenate(good)),
+            checked=(present, np.isfinite(pooled.factor)),
             stimuli=self.specification.stimuli,
             voxels=self.source.read("voxel"),
             grid=Grid.from_attrs(self.source.attrs),

@@ -53,7 +53,7 @@ def anatomy(shape: tuple[int, int, int]) -> Anatomy:
     size = FIELD_OF_VIEW / shape
     affine = np.diag([*size, 1.0])
     affine[:3, 3] = CENTRE - (FIELD_OF_VIEW - size) / 2
-    position = np.stack(np.indices(shape), axis=-1) * size + affine[:3, 3]
+    position = np.moveaxis(np.indices(shape), 0, -1) * size + affine[:3, 3]
     inside = (((position - CENTRE) / RADII) ** 2).sum(axis=-1) <= 1
 
     names = [f"{name}_{side}" for name in PARCELS for side in "LR"]

@@ -17,6 +17,7 @@ from voxlex.problems import InputError
 from voxlex_jobs.glm.confounds import MOTION, framewise_displacement
 from voxlex_jobs.simulation import scans, stimuli
 from voxlex_jobs.simulation.anatomy import SPACE, Anatomy, anatomy
+from voxlex_jobs.simulation.stimuli import Stimuli
 
 TASK = "objects"
 TARGET = "target"
@@ -72,7 +73,7 @@ class Simulation:
     def volumes(self) -> int:
         return math.ceil(scans.run_seconds(self.stimuli) / self.tr)
 
-    def truth(self) -> "stimuli.Stimuli":
+    def truth(self) -> Stimuli:
         """The stimuli, with their planted attributes and features."""
         return stimuli.stimuli(self.rng(0), count=self.stimuli, attributes=self.attributes)
 
@@ -107,7 +108,7 @@ class _Writer:
     study: Simulation
     directory: Path
     brain: Anatomy
-    truth: stimuli.Stimuli
+    truth: Stimuli
 
     def description(self) -> None:
         about = {"Name": "Simulated by voxlex", "BIDSVersion": "1.10.0"}
@@ -173,7 +174,7 @@ class _Writer:
             for subject in range(1, study.subjects + 1):
                 rng = study.rng(subject)
                 planted = scans.responses(rng, self.truth, brain, signal=study.signal)
-                baseline = rng.uniform(700, 1300, planted.shape[1]).astype(np.float32)
+                baseline = 700 + 600 * rng.random(planted.shape[1:], np.float32)
                 runs = [(subject, run + 1, planted, baseline, mask) for run in range(study.runs)]
                 list((pool.map if large else map)(lambda run: self.run(*run), runs))
 
@@ -205,7 +206,7 @@ class _Writer:
             zip(*motion.T.tolist(), moved, strict=True),
         )
 
-        design = trials.regressors(np.arange(study.volumes) * study.tr)
+        design = trials.regressors(np.arange(study.volumes, dtype=np.float64) * study.tr)
         signal = scans.bold(
             rng, design, planted, motion, ar1=study.ar1, shared_noise=study.shared_noise
         )
