@@ -24,9 +24,12 @@ if TYPE_CHECKING:
 
     from voxlex.checking import Check
     from voxlex.diff import Difference
+    from voxlex.handle import Run
     from voxlex.reproduce import Reproduction
     from voxlex.study import StudyLike
     from voxlex.summary import Summary
+    from voxlex.upkeep.garbage import Garbage
+    from voxlex.upkeep.verify import Verified
     from voxlex_catalog.index import Index
     from voxlex_catalog.lookup import By
 
@@ -89,10 +92,51 @@ class Workspace:
         summary = run_study(load_study(study, overrides), self.storage, connect, progress=progress)
         if name:
             self.name(name, run=summary.run_id)
-        self.index()
         if summary.state != "finished":
             raise RunError(summary)
+        self.index()
         return summary
+
+    def submit(
+        self,
+        study: "StudyLike",
+        *,
+        cluster: "str | Client",
+        overrides: Iterable[str] = (),
+        name: str | None = None,
+    ) -> "Run":
+        """Check a study and hand it to a cluster: an address, a cluster file or a client.
+
+        The work goes on after this process has gone. The handle has `status`, `wait` and `cancel`.
+        """
+        from voxlex.study import load_study
+        from voxlex.submit import submit_study
+
+        if name:
+            self._require_free(name)
+        run = submit_study(load_study(study, overrides), self.storage, cluster)
+        if name:
+            run.log.set_name(name)
+        return run
+
+    def handle(self, run: str = "latest") -> "Run":
+        """The handle of a run, by its name or id, wherever it was started."""
+        from voxlex.handle import Run
+        from voxlex_catalog.lookup import find_run
+
+        return Run(RunLog(self.storage, find_run(self.index(), run)["run_id"]))
+
+    def verify(self, *, repair: bool = True) -> "Verified":
+        """Check every result's checksums, set damage aside, and rebuild the catalog."""
+        from voxlex.upkeep.verify import verify
+
+        return verify(self.storage, self._catalog, repair=repair)
+
+    def gc(self, *, delete: bool = False) -> "Garbage":
+        """What no kept run needs. It is deleted only if `delete` is set."""
+        from voxlex.upkeep.garbage import collect
+
+        return collect(self.storage, delete=delete)
 
     def check(self, study: "StudyLike", *, overrides: Iterable[str] = ()) -> "Check":
         """A study's problems, and what a run would compute, why, and at what cost."""
