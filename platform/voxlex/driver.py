@@ -78,11 +78,10 @@ class Driver:
         try:
             state = self._loop()
         except Exception as error:
-            if self.client.status != "running":
-                error = ClusterLostError()
-            if self.survives and isinstance(error, ClusterLostError):
-                raise error from None
-            state, self.reason = "failed", explain(error)
+            cause = error if self.client.status == "running" else ClusterLostError()
+            if self.survives and isinstance(cause, ClusterLostError):
+                raise cause from None
+            state, self.reason = "failed", explain(cause)
         except BaseException:
             self._stop("cancelled")
             raise

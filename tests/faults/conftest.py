@@ -1,0 +1,1 @@
+from clusters.fixtures import *  # noqa: F403
