@@ -73,9 +73,9 @@ def _type_name(spec: dict[str, Any], root: dict[str, Any]) -> str:
         return f"list of {_type_name(spec['items'], root)}" if spec.get("items") else "list"
     if isinstance(values := spec.get("additionalProperties"), dict):
         return f"table of {_type_name(values, root)}"
-    return str(
-        {"string": "text", "object": "table"}.get(spec.get("type", ""), spec.get("type", "any"))
-    )
+    words = {"string": "text", "object": "table", "array": "list"}
+    types = spec.get("type", "any")
+    return " or ".join(words.get(t, t) for t in (types if isinstance(types, list) else [types]))
 
 
 def shown_default(parameter: dict[str, Any]) -> str:
