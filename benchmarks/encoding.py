@@ -1,5 +1,10 @@
-"""Encoding models beside scikit-learn and himalaya, on simulated responses."""
+"""Encoding models: speed beside scikit-learn and himalaya, noise, and Mitchell's nine subjects.
 
+Name any of `speed`, `chance` and `real` to run only those parts.
+"""
+
+import sys
+import tempfile
 from functools import partial
 
 import numpy as np
@@ -7,10 +12,21 @@ from himalaya.kernel_ridge import KernelRidgeCV
 from himalaya.ridge import RidgeCV as HimalayaRidgeCV
 from sklearn.linear_model import Ridge, RidgeCV
 
-from harness import Race, best_of, peer
+from harness import SHARED, Race, Table, best_of, peer
+from voxlex import Workspace
 from voxlex.store import VOXEL_CHUNK, blocks
-from voxlex_jobs.encoding.pairs import leave_two_out, stimulus_pairs
+from voxlex_jobs.encoding.pairs import (
+    leave_two_out,
+    residual_makers,
+    stimulus_pairs,
+    with_fixed_voxels,
+    with_selected_voxels,
+)
 from voxlex_jobs.encoding.ridge import PENALTIES, held_out_correlation, scaled, splits
+from voxlex_jobs.patterns.arrays import run_mean, zscore
+from voxlex_jobs.selection.holdout import Holdout
+from voxlex_jobs.selection.rule import Rule, Stage
+from voxlex_jobs.stats.permutations import Orders, p_value
 
 TIMED_PAIRS = 200
 
@@ -48,7 +64,7 @@ def their_map(model, x, y, folds):
     return np.mean(scores, axis=0)
 
 
-def main():
+def speed():
     race = Race()
     for features in (25, 300):
         x, y = simulate(60, features, 500, np.float64)
@@ -84,5 +100,62 @@ def main():
             assert np.corrcoef(some, ours[:1000])[0, 1] > 0.95
 
 
+def noise_study(seed, *, selected=False, shared=0.0, within=False):
+    """Accuracy, p and mean r for 4 runs × 20 stimuli × 200 voxels; features carry 5 categories."""
+    rng, category = np.random.default_rng(seed), np.arange(20) // 4
+    x = scaled(rng.normal(size=(5, 8))[category] + rng.normal(size=(20, 8)))
+    response = rng.normal(size=(4, 20, 200)) + shared * rng.normal(size=(4, 5, 200))[:, category]
+    y, pairs, makers = zscore(run_mean(response)), stimulus_pairs(20), residual_makers(x)
+    orders = Orders(20, 39, seed=seed, blocks=category if within else None)[:]
+    if selected:
+        rule = Rule((Stage("stability", {"all": 20}),))
+        voxels = rule.apply(response, Holdout.of_stimuli(pairs, n_runs=4))["all"]
+        null = with_selected_voxels(makers, y, voxels, pairs, orders).success.mean(axis=1)
+    else:
+        null = with_fixed_voxels(makers, y @ y.T, pairs, orders).success.mean(axis=1)
+    return null[0], p_value(null), held_out_correlation(splits(x), y).mean()
+
+
+def chance(studies=1000):
+    table = Table(f"Noise ({studies:,} studies)", "Accuracy", "p ≤ 0.05", "Mean r")
+    for name, options in {
+        "Independent": {},
+        "Independent, 20 of 200 voxels selected": {"selected": True},
+        "Shared within category blocks": {"shared": 0.5},
+        "The same, with `blocks`": {"shared": 0.5, "within": True},
+    }.items():
+        accuracy, p, r = np.transpose([noise_study(seed, **options) for seed in range(studies)])
+        table.row(name, f"{accuracy.mean():.3f}", f"{np.mean(p <= 0.05):.1%}", f"{r.mean():.4f}")
+
+
+def real():
+    folder = SHARED / "data/mitchell2008"
+    if not folder.is_dir():
+        print(f"\nSkipped the real subjects, which need {folder}.")
+        return
+    files = {"verbs": "verbs25", "questions": "questions218", "glove": "glove300"}
+    steps = {k: {"job": "read.features", "file": f"{folder}/{v}.tsv"} for k, v in files.items()}
+    encode = {"job": "encode", "features": {name: f"@{name}" for name in files}}
+    steps |= {
+        "nine": {"job": "read.patterns", "files": f"{folder}/patterns/*.tsv.gz"},
+        "repeats": {"job": "read.patterns", "files": f"{folder}/components/*.tsv.gz"},
+        "stable": {"job": "select.stability", "patterns": "@repeats", "voxels": 30},
+        "each": encode | {"patterns": "@nine"},
+        "selected": encode | {"patterns": "@stable"},
+    }
+    with tempfile.TemporaryDirectory() as scratch:
+        workspace = Workspace(scratch)
+        workspace.run({"steps": steps}, progress=False)
+        rows = dict(list(workspace.table("each").groupby("subject")))
+        rows["Mean"] = workspace.table("each", "summary")
+        rows["P1, 30 stable components"] = workspace.table("selected")
+    table = Table("Accuracy (p)", *files)
+    for name, found in rows.items():
+        cells = found.set_index("model").loc[list(files)].itertuples()
+        table.row(name, *(f"{cell.accuracy:.3f} ({cell.p:.3f})" for cell in cells))
+
+
 if __name__ == "__main__":
-    main()
+    parts = {"speed": speed, "chance": chance, "real": real}
+    for name in sys.argv[1:] or parts:
+        parts[name]()

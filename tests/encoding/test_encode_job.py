@@ -48,10 +48,10 @@ def test_the_job_equals_the_plain_functions_and_is_pinned(run, study, monkeypatc
     row, r = workspace.table("encode").iloc[0], workspace.open("encode").r.values[0, 0]
     x, y = scaled(FEATURES), zscore(planted().mean(axis=0, dtype=float))
     assert row.accuracy == leave_two_out(x, y)
-    np.testing.assert_allclose(r, held_out_correlation(splits(x), y), atol=1e-4)
+    np.testing.assert_allclose(r, held_out_correlation(splits(x, repeats=4), y), atol=1e-4)
     assert job.Encode.version == 1
     assert [row.accuracy, row.p, row.penalty, row.mean_r] == pytest.approx(
-        [0.9477, 0.01, 10, 0.1461], abs=1e-4
+        [0.9477, 0.01, 10, 0.1265], abs=1e-4
     )
     assert len(list(ENCODING.figures(workspace.results("encode")))) == 2
 
@@ -88,6 +88,18 @@ def test_subjects_share_their_permutations_for_a_test_of_the_mean(run, study, tm
     null = workspace.open("encode").null.mean("subject").values.ravel()
     summary = workspace.table("encode", "summary").iloc[0]
     assert (summary.accuracy, summary.p) == (null[0], np.mean(null >= null[0]))
+
+
+def test_shuffling_within_blocks_discounts_noise_that_blocks_share(run, tmp_path):
+    rng, category = np.random.default_rng(0), np.arange(18) // 6
+    noise = rng.normal(size=(3, 3, 120))[:, category] + rng.normal(size=(3, 18, 120))
+    steps = {
+        "patterns": files.images(tmp_path / "data", noise),
+        "features": features(tmp_path / "features.tsv", FEATURES + 3 * np.eye(3)[category]),
+        "category": features(tmp_path / "category.tsv", np.eye(3)[category]),
+    }
+    workspace = run(steps | {"free": encode(), "within": encode(blocks="@category")})
+    assert workspace.table("free").p[0] == 0.01 and workspace.table("within").p[0] > 0.05
 
 
 def test_features_of_other_stimuli_are_refused(run, study, tmp_path):

@@ -8,11 +8,12 @@ from pydantic import Field
 from voxlex.job import Cost, Job, Output, Unit
 from voxlex.parameters import Takes
 from voxlex.results import Results
-from voxlex.store import blocks
+from voxlex.store import blocks as slices
 from voxlex.tasks import Tasks
 from voxlex_jobs.encoding import tasks as work
 from voxlex_jobs.encoding.pairs import BATCH_BYTES
 from voxlex_jobs.encoding.ridge import PENALTIES
+from voxlex_jobs.features.load import covered_stimuli
 from voxlex_jobs.patterns.load import BLOCK_BYTES
 from voxlex_jobs.selection.access import PatternsInput, open_subject, subject_facts
 from voxlex_jobs.selection.jobs import MITCHELL
@@ -49,6 +50,10 @@ class Encode(Job):
     permutations: int = Field(1000, ge=0, le=1_000_000)
     """How often the features are shuffled among the stimuli for p. With 0 there is no p."""
 
+    blocks: Annotated[Results, Takes("features")] | None = None
+    """Shuffle only among stimuli that have the same features here. Give the categories where they
+    were shown in blocks: `p` then asks whether a model predicts more than the blocks do."""
+
     penalties: list[Annotated[float, Field(ge=1e-4, le=1e4)]] = Field(
         list(PENALTIES), min_length=1, max_length=50
     )
@@ -63,6 +68,9 @@ class Encode(Job):
 
     folds: int = Field(5, ge=2, le=100)
     """The folds of stimuli for the map, or fewer if a fold would have under three stimuli."""
+
+    repeats: int = Field(4, ge=1, le=100)
+    """How often the stimuli are dealt into folds. The map is the mean over these."""
 
     seed: int = Field(0, ge=0)
     """Fixes the permutations, the folds and the sample of pairs."""
@@ -80,6 +88,8 @@ class Encode(Job):
     def check(self, unit: Unit) -> dict[str, Any]:
         facts = subject_facts(self.patterns)
         stimuli = work.covered(facts.stimuli, self.models, whose=facts.whose)
+        if self.blocks is not None:
+            work.require_blocks(stimuli, covered_stimuli(self.blocks, stimuli))
         grid = facts.grid.attrs() if facts.grid else None
         return {"stimuli": stimuli, "models": list(self.models), "grid": grid}
 
@@ -101,10 +111,11 @@ class Encode(Job):
             self.standardize_features,
             self.pairs,
             self.folds,
+            self.repeats,
             self.permutations,
             self.seed,
         )
-        design = tasks.add(work.prepare, patterns, self.models, settings)
+        design = tasks.add(work.prepare, patterns, self.models, self.blocks, settings)
         fixed = {} if subject.rule.selects else subject.selected()
         maps = [
             tasks.add(work.map_block, patterns.take(block), design, work.shares(fixed, block))
@@ -114,7 +125,7 @@ class Encode(Job):
             voxels: dict[str, work.Voxels] = {r: tasks.add(work.add_grams, maps, r) for r in fixed}
             step = max(1, int(0.25 / self._seconds_per_order(n, selected=False)))
         else:
-            chunks = blocks(self._n_pairs(n), PAIRS_PER_TASK)
+            chunks = slices(self._n_pairs(n), PAIRS_PER_TASK)
             chosen = [tasks.add(work.select, subject, design, chunk) for chunk in chunks]
             voxels = {
                 region: tasks.add(work.gather, patterns, design, chosen, region)
@@ -124,7 +135,7 @@ class Encode(Job):
         tested = {
             (region, model): [
                 tasks.add(work.accuracies, design, model, voxels[region], orders)
-                for orders in blocks(self.permutations + 1, step)
+                for orders in slices(self.permutations + 1, step)
             ]
             for region in subject.regions
             for model in self.models

@@ -8,6 +8,7 @@ cross-validation (Golub, Heath and Wahba 1979): ‖residuals‖² / (their degre
 """
 
 from collections.abc import Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -49,14 +50,15 @@ class Split(NamedTuple):
     """(test, rank): predictions are `forward` @ (Uᵀy / (g + λ)), plus the training mean."""
 
 
-def splits(features: Floats, *, folds: int = 5, seed: int = 0) -> list[Split]:
-    """Deal the stimuli of (stimulus, feature) at random into `folds` test sets."""
+def splits(features: Floats, *, folds: int = 5, repeats: int = 1, seed: int = 0) -> list[Split]:
+    """Deal the stimuli of (stimulus, feature) at random into `folds` test sets, `repeats` times."""
     if features.shape[1] > len(features):  # The same inner products in fewer columns.
         u, g, _ = spectrum(features)
         features = u * np.sqrt(g)
-    fold_of = np.random.default_rng(seed).permutation(len(features)) % folds
+    rng = np.random.default_rng(seed)
+    deals = [rng.permutation(len(features)) % folds for _ in range(repeats)]
     result = []
-    for fold in range(folds):
+    for fold_of, fold in product(deals, range(folds)):
         train, test = np.flatnonzero(fold_of != fold), np.flatnonzero(fold_of == fold)
         u, g, vt = spectrum(features[train])
         forward = (features[test] - features[train].mean(axis=0)) @ vt.T * np.sqrt(g)

@@ -29,6 +29,7 @@ class Settings(NamedTuple):
     standardize_features: bool
     pairs: int
     folds: int
+    repeats: int
     permutations: int
     seed: int
 
@@ -41,6 +42,7 @@ class Design(NamedTuple):
     """Which of the subject's stimuli are used."""
     pairs: Columns
     orders: "Orders"
+    blocked: bool
     makers: dict[str, Floats]
     splits: dict[str, list[ridge.Split]]
 
@@ -85,7 +87,17 @@ def covered(stimuli: Sequence[str], models: Mapping[str, Results], *, whose: str
     return list(stimuli)
 
 
-def prepare(patterns: Patterns, models: Mapping[str, Results], settings: Settings) -> Design:
+def require_blocks(stimuli: Sequence[str], found: Sequence[str]) -> None:
+    if absent := [stimulus for stimulus in stimuli if stimulus not in found]:
+        raise InputError(
+            f"blocks has no value for {some(absent)}. Give every stimulus a block.",
+            topic="no block",
+        )
+
+
+def prepare(
+    patterns: Patterns, models: Mapping[str, Results], blocks: Results | None, settings: Settings
+) -> Design:
     from voxlex_jobs.stats.permutations import Orders
 
     stimuli = [
@@ -112,12 +124,18 @@ def prepare(patterns: Patterns, models: Mapping[str, Results], settings: Setting
             )
         features = ridge.scaled(features, each=settings.standardize_features)
         makers[name] = pairs.residual_makers(features, settings.penalties)
-        splits[name] = ridge.splits(features, folds=min(settings.folds, n // 3), seed=settings.seed)
+        splits[name] = ridge.splits(
+            features,
+            folds=min(settings.folds, n // 3),
+            repeats=settings.repeats,
+            seed=settings.seed,
+        )
     return Design(
         settings,
         np.flatnonzero([stimulus in stimuli for stimulus in patterns.stimuli]),
         pairs.stimulus_pairs(n, most=settings.pairs, seed=settings.seed),
-        Orders(n, settings.permutations, seed=settings.seed),
+        Orders(n, settings.permutations, seed=settings.seed, blocks=_blocks(blocks, stimuli)),
+        blocks is not None,
         makers,
         splits,
     )
@@ -223,9 +241,28 @@ def output(
             + (", selecting voxels without each held-out pair" if subject.rule.selects else "")
             + f", and tested against {null.shape[1] - 1:,} permutations of the stimuli"
             * (null.shape[1] > 1)
+            + " within blocks" * (design.blocked and null.shape[1] > 1)
             + "."
         ),
     )
+
+
+def _blocks(blocks: Results | None, stimuli: Sequence[str]) -> Columns | None:
+    """A number for each stimulus, shared by those that may change places."""
+    if blocks is None:
+        return None
+    rows = look_up(blocks.one(), stimuli)
+    require_blocks(
+        stimuli, [s for s, row in zip(stimuli, rows, strict=True) if np.isfinite(row).all()]
+    )
+    distinct, numbers = np.unique(rows, axis=0, return_inverse=True)
+    if len(distinct) == len(stimuli):
+        raise InputError(
+            "blocks puts each stimulus in a block of its own, so none can be shuffled. Read only "
+            'the column of categories, as in columns = ["category"].',
+            topic="no block",
+        )
+    return numbers
 
 
 def _responses(response: Floats, design: Design) -> Floats:

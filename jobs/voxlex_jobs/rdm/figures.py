@@ -11,6 +11,7 @@ from matplotlib.lines import Line2D
 
 from voxlex_jobs.inputs.labels import natural_key
 from voxlex_jobs.patterns.arrays import Columns, Floats
+from voxlex_jobs.selection.rule import ALL
 
 #: Past these counts, names would run into each other.
 MOST_TICKS, MOST_NAMES = 64, 100
@@ -127,8 +128,9 @@ def _panels(
     columns = 2 if len(titles) == 4 else min(across, len(titles))
     rows = -(-len(titles) // columns)
     figure = Figure(figsize=(width * columns, height * rows), layout="constrained")
-    panels = [figure.add_subplot(rows, columns, n + 1, title=t) for n, t in enumerate(titles)]
-    for axes in panels:
+    panels = [figure.add_subplot(rows, columns, n + 1) for n in range(len(titles))]
+    for axes, title in zip(panels, titles, strict=True):
+        axes.set_title("" if list(titles) == [ALL] else title)
         axes.grid(False)
         axes.spines[:].set_visible(False)
     return figure, panels

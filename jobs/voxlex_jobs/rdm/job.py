@@ -8,6 +8,7 @@ import numpy as np
 from voxlex.job import Cost, Job, Output, Unit
 from voxlex.parameters import File
 from voxlex.problems import InputError, note
+from voxlex.store import blocks as slices
 from voxlex.tasks import Tasks
 from voxlex_jobs.patterns.arrays import Columns, Floats
 from voxlex_jobs.patterns.load import BLOCK_BYTES, Patterns
@@ -125,11 +126,15 @@ def _products(share: Patterns, first: int, chosen: Chosen, method: Method) -> li
     needed = union(*(columns for folds in chosen.values() for columns in folds)) - first
     needed = needed[(needed >= 0) & (needed < share.n_voxels)]
     totals: list[list[Products]] = [[] for _ in chosen]
+    # The float64 copies of a few hundred voxels stay in the cache; a block's would not.
+    width = max(2**20 // share.present.size, len(share.stimuli))
     for block in share.blocks(needed):
-        sides = distances.sides(share.read(block), method)
-        for total, folds in zip(totals, chosen.values(), strict=True):
-            part = distances.fold_products(*sides, [_within(c, block + first) for c in folds])
-            total[:] = distances.add_up([total, part])
+        response = share.read(block)
+        for strip in slices(len(block), width):
+            sides = distances.sides(response[:, :, strip], method)
+            for total, folds in zip(totals, chosen.values(), strict=True):
+                kept = [_within(columns, block[strip] + first) for columns in folds]
+                total[:] = distances.add_up([total, distances.fold_products(*sides, kept)])
     return totals
 
 

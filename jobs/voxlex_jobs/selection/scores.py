@@ -7,7 +7,7 @@ once, and each fold subtracts what it holds out. A score that cannot be estimate
 
 import numpy as np
 
-from voxlex_jobs.patterns.arrays import Floats, filled, measured
+from voxlex_jobs.patterns.arrays import Floats, Mask, filled, measured
 from voxlex_jobs.selection.holdout import Holdout
 
 
@@ -72,15 +72,16 @@ def fold_stability(response: Floats, holdout: Holdout) -> Floats:
 
 def fold_activity(response: Floats, holdout: Holdout, *, t: bool = False) -> Floats:
     """`activity` on what each fold keeps; with `t`, divided by its standard error over runs."""
-    values, present = filled(response)
-    sums, counts = values.sum(axis=1), present.sum(axis=1)
+    present = measured(response)
+    sums, counts = _run_sums(response, present), present.sum(axis=1)
     scores = np.full((len(holdout), response.shape[2]), np.nan)
     for score, held, hidden in zip(scores, holdout.runs, holdout.stimuli, strict=True):
         count = counts - present[:, hidden].sum(axis=1)
         kept = ~held & (count > 0)
         if kept.sum() < 1 + t:
             continue
-        effects = (sums - values[:, hidden].sum(axis=1))[kept] / count[kept, None]
+        lost = _run_sums(response[:, hidden], present[:, hidden])
+        effects = (sums - lost)[kept] / count[kept, None]
         score[:] = np.abs(effects.mean(axis=0))
         if t:
             with np.errstate(divide="ignore", invalid="ignore"):
@@ -110,3 +111,9 @@ def fold_information(response: Floats, holdout: Holdout) -> Floats:
         with np.errstate(divide="ignore", invalid="ignore"):
             score[:] = np.log2(total / np.maximum(within, 1e-12 * total)) / 2
     return scores
+
+
+def _run_sums(response: Floats, present: Mask) -> Floats:
+    where = True if present.all() else present[..., None]
+    sums: Floats = response.sum(axis=1, dtype=np.float64, where=where)
+    return sums
