@@ -4,11 +4,11 @@ A file is never held whole. It is scanned as records, a word and its undecoded v
 decodes the records that are wanted, and a whole vocabulary streams past in blocks.
 """
 
-import io
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import BinaryIO
 
 import numpy as np
@@ -56,7 +56,7 @@ def open_vectors(path: Path) -> VectorFile | None:
         first, second = stream.readline(_MAX_LINE_BYTES), stream.readline(_MAX_LINE_BYTES)
     refuse_pickle(path, first)
     if first.startswith((_FASTTEXT_MODEL, b"\x93NUMPY")):
-        what = "a fastText model" if first.startswith(_FASTTEXT_MODEL) else "a NumPy array"
+        what = "a fastText model" if first.startswith(_FASTTEXT_MODEL) else "a NumPy array or pickle"
         raise InputError(
             f"{path} is {what}, not a list of labelled vectors. Give a table or a .vec file, "
             "such as gensim's `save_word2vec_format` writes.",
@@ -90,14 +90,15 @@ def read_vectors(file: VectorFile, words: Sequence[str] | None = None) -> Featur
         found = match_labels(words, [word for word, _ in near])
         kept = [(word, near[at][1]) for word, at in zip(words, found, strict=True) if at >= 0]
         note_absent(file.path, words, [word for word, _ in kept])
-    # Numbers stand in for the words, since gensim cannot read GloVe's that contain spaces.
-    lines = (b"%d %s\n" % (n, values) for n, (_, values) in enumerate(kept))
-    excerpt = io.BytesIO(b"%d %d\n" % (len(kept), file.dimensions) + b"".join(lines))
-    try:
-        with np.errstate(over="ignore"):
-            vectors = KeyedVectors.load_word2vec_format(excerpt, binary=file.binary).vectors
-    except ValueError:
-        raise _not_numbers(file, kept) from None
+    with NamedTemporaryFile() as excerpt, np.errstate(over="ignore"):
+        excerpt.write(b"%d %d\n" % (len(kept), file.dimensions))
+        # Numbers stand in for the words, since gensim cannot read GloVe's that contain spaces.
+        excerpt.writelines(b"%d %s\n" % (n, values) for n, (_, values) in enumerate(kept))
+        excerpt.flush()
+        try:
+            vectors = KeyedVectors.load_word2vec_format(excerpt.name, binary=file.binary).vectors
+        except ValueError:
+            raise _not_numbers(file, kept) from None
     return Features([word for word, _ in kept], file.names, _finite(file, kept, vectors))
 
 

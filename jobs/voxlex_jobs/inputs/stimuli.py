@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from voxlex.problems import InputError, note
 from voxlex_jobs.inputs.labels import natural_key, natural_sorted
-from voxlex_jobs.inputs.numbers import is_text
+from voxlex_jobs.inputs.numbers import is_number, is_text
 from voxlex_jobs.inputs.tables import Table, read_table
 
 #: The most stimuli in a table of patterns or an RDM. One RDM of this size takes 3.2 GB.
@@ -37,6 +37,12 @@ def read_stimulus_table(
             topic="table layout",
         )
     first = table.columns[0]
+    if square and is_number(first):
+        raise InputError(
+            f"{path} starts with the number {first}, so it has no labels. Put the stimuli's labels "
+            "in the first row and the first column, since nothing is joined by position.",
+            topic="missing column",
+        )
     corner = square and len(set(table.cells(first)) & set(table.columns)) >= max(len(table) - 1, 2)
     label = first if corner else stimulus_column(table)
     others = [column for column in table.columns if column != label]
