@@ -116,16 +116,17 @@ def noise_study(seed, *, selected=False, shared=0.0, within=False):
     return null[0], p_value(null), held_out_correlation(splits(x), y).mean()
 
 
-def chance(studies=1000):
-    table = Table(f"Noise ({studies:,} studies)", "Accuracy", "p ≤ 0.05", "Mean r")
-    for name, options in {
-        "Independent": {},
-        "Independent, 20 of 200 voxels selected": {"selected": True},
-        "Shared within category blocks": {"shared": 0.5},
-        "The same, with `blocks`": {"shared": 0.5, "within": True},
-    }.items():
+def chance():
+    table = Table("Noise", "Studies", "Accuracy ± SE", "p ≤ 0.05", "Mean r")
+    for name, studies, options in [
+        ("Independent", 4000, {}),
+        ("Independent, 20 of 200 voxels selected", 1000, {"selected": True}),
+        ("Shared within category blocks", 1000, {"shared": 0.5}),
+        ("The same, with `blocks`", 4000, {"shared": 0.5, "within": True}),
+    ]:
         accuracy, p, r = np.transpose([noise_study(seed, **options) for seed in range(studies)])
-        table.row(name, f"{accuracy.mean():.3f}", f"{np.mean(p <= 0.05):.1%}", f"{r.mean():.4f}")
+        mean = f"{accuracy.mean():.3f} ± {accuracy.std() / studies**0.5:.3f}"
+        table.row(name, f"{studies:,}", mean, f"{np.mean(p <= 0.05):.1%}", f"{r.mean():.3f}")
 
 
 def real():

@@ -9,6 +9,7 @@ from voxlex.problems import InputError
 from voxlex_jobs.rdm import crossnobis
 from voxlex_jobs.rdm.distances import rdm
 from voxlex_jobs.rdm.folds import combine
+from voxlex_jobs.rdm.noise import shared_noise
 from voxlex_jobs.selection.rule import Rule, Stage
 from voxlex_jobs.selection.scores import stability
 
@@ -147,6 +148,15 @@ def test_noise_shared_within_blocks_is_no_structure_across_runs():
     assert np.mean([likeness(False, runs="average") for _ in range(5)]) > 0.8
     assert np.mean([likeness(True) for _ in range(5)]) > 0.6
     assert abs(np.mean([likeness(False, rule=stable(50)) for _ in range(60)])) < 0.1
+
+
+def test_shared_noise_is_measured_apart_from_signal():
+    rng = np.random.default_rng(0)
+    block, meaning = np.arange(12) // 3, np.arange(12) % 3
+    noise = rng.normal(size=(5, 4, 2000))[:, block] + rng.normal(size=(5, 12, 2000))
+    found = shared_noise(noise + rng.normal(size=(3, 2000))[meaning], standardize="none")
+    expected = upper(block[:, None] == block) / 2
+    np.testing.assert_allclose(upper(found), expected - expected.mean(), atol=0.1)
 
 
 @given(st.integers(0, 99), st.sampled_from([*PLAIN, "crossnobis"]))

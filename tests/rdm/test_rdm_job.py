@@ -8,6 +8,7 @@ from voxlex_jobs.rdm import job
 from voxlex_jobs.rdm.distances import rdm
 from voxlex_jobs.rdm.figures import scaling
 from voxlex_jobs.rdm.kind import RDMS, load_rdms, mean_rdms
+from voxlex_jobs.rdm.noise import shared_noise
 from voxlex_jobs.rdm.toolbox import from_rsatoolbox, to_rsatoolbox, write_tables
 from voxlex_jobs.selection.rule import Rule, Stage
 
@@ -61,6 +62,9 @@ def test_the_graph_equals_the_plain_function(run, tmp_path, monkeypatch, small_b
         loaded = load_rdms(workspace.results(f"rdm{n}"))
         assert loaded.regions == list(counts)
         np.testing.assert_allclose(loaded.distance[0], expected, atol=1e-9)
+    stored = load_rdms(workspace.results("rdm0"), variable="noise").distance[0, 2]
+    rule = Rule((Stage("stability", {"all": 8}),))
+    np.testing.assert_allclose(stored, shared_noise(response[:, :, 40:100], rule=rule), atol=1e-6)
 
 
 def test_a_region_too_small_for_the_metric_is_nan_and_reported(run, tmp_path):

@@ -12,7 +12,7 @@ Columns = NDArray[np.intp]
 
 def measured(response: Floats) -> Mask:
     """Which rows hold any finite value: (..., stimulus, voxel) → (..., stimulus)."""
-    present: Mask = np.isfinite(response[..., :1]).any(axis=-1)
+    present = np.asarray(np.isfinite(response[..., :1]).any(axis=-1))
     doubtful = ~present
     present[doubtful] = np.isfinite(response[doubtful]).any(axis=-1)
     return present

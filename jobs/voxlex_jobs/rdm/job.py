@@ -12,7 +12,7 @@ from voxlex.store import blocks as slices
 from voxlex.tasks import Tasks
 from voxlex_jobs.patterns.arrays import Columns, Floats
 from voxlex_jobs.patterns.load import BLOCK_BYTES, Patterns
-from voxlex_jobs.rdm import crossnobis, distances
+from voxlex_jobs.rdm import crossnobis, distances, noise
 from voxlex_jobs.rdm.folds import combine, discriminability, hollow
 from voxlex_jobs.rdm.kind import rdm_facts, rdms_output
 from voxlex_jobs.rdm.metrics import Products
@@ -78,7 +78,11 @@ class Rdm(RdmOptions, Job):
                 topic="too large",
             )
         known = rdm_facts(stimuli=facts.stimuli, regions=list(facts.regions))
-        return {**known, "categories": self._categories(facts.stimuli)}
+        return {
+            **known,
+            "noise": method.runs == "cross",
+            "categories": self._categories(facts.stimuli),
+        }
 
     def cost(self, unit: Unit) -> Cost:
         facts = subject_facts(self.patterns)
@@ -97,7 +101,8 @@ class Rdm(RdmOptions, Job):
         chosen = subject.add_choose(tasks, distances.holdout(method, len(patterns.runs)))
         add = _add_shrinkage if method.noise == "shrinkage" else _add_products
         matrices = add(tasks, subject, chosen, method)
-        return tasks.add(_output, subject, method, matrices, unit.facts["categories"])
+        shared = tasks.add(_noise, patterns, chosen, method) if method.runs == "cross" else None
+        return tasks.add(_output, subject, method, matrices, shared, unit.facts["categories"])
 
     def _categories(self, stimuli: Sequence[str]) -> dict[str, str]:
         if self.categories is None:
@@ -178,6 +183,21 @@ def _combine(folds: Sequence[Floats]) -> Floats:
     return combine(np.stack(folds))
 
 
+def _noise(patterns: Patterns, chosen: Chosen, method: Method) -> Floats:
+    """Each region's `noise.shared_noise`. Regions are read together while they fit in a block."""
+    samples = [noise.sample(folds) for folds in chosen.values()]
+    needs = [union(*sample.values()) for sample in samples]
+    together = max(1, BLOCK_BYTES // (4 * patterns.present.size * max(1, *map(len, needs))))
+    result = []
+    for group in slices(len(needs), together):
+        read = union(*needs[group])
+        response = patterns.read(read)
+        for sample, needed in zip(samples[group], needs[group], strict=True):
+            sides = distances.sides(response[:, :, _within(needed, read)], method)
+            result.append(noise.of_sample(*sides, sample, needed))
+    return np.stack(result)
+
+
 def _within(columns: Columns, block: Columns) -> Columns:
     """The positions in `block` of the columns in its range. Both rise, and it holds all those."""
     if not len(block):
@@ -187,7 +207,11 @@ def _within(columns: Columns, block: Columns) -> Columns:
 
 
 def _output(
-    subject: Subject, method: Method, matrices: Sequence[Floats], categories: dict[str, str]
+    subject: Subject,
+    method: Method,
+    matrices: Sequence[Floats],
+    shared: Floats | None,
+    categories: dict[str, str],
 ) -> Output:
     patterns = subject.patterns
     if subject.selection is None:
@@ -218,6 +242,7 @@ def _output(
         hollow(distance),
         stimuli=patterns.stimuli,
         regions=subject.regions,
+        noise=shared,
         categories=categories,
         attrs=method._asdict(),
         metrics=metrics,

@@ -41,7 +41,11 @@ class Rdms:
 
 
 class RdmsKind(Kind):
-    """`distance(subject, region, stimulus, other)`: symmetric, and NaN where it is missing."""
+    """`distance(subject, region, stimulus, other)`: symmetric, and NaN where it is missing.
+
+    RDMs that compare runs have `noise` too: how much more than average two stimuli's noise
+    correlates within a run.
+    """
 
     quality = ("discriminability",)
 
@@ -106,6 +110,7 @@ def rdms_output(
     *,
     stimuli: Sequence[str],
     regions: Sequence[str] | None = None,
+    noise: Floats | None = None,
     categories: Mapping[str, str] | None = None,
     attrs: Mapping[str, Any] | None = None,
     metrics: Mapping[str, Any] | None = None,
@@ -113,13 +118,14 @@ def rdms_output(
 ) -> Output:
     """Symmetric `distance` (region, stimulus, other), or without `regions` (stimulus, other).
 
-    `categories`, by stimulus, order and colour the figures.
+    `noise` has the same shape. `categories`, by stimulus, order and colour the figures.
     """
     values = np.asarray(distance, dtype=np.float64)
     leading = {} if regions is None else {"region": list(regions)}
     missing = np.count_nonzero(np.triu(np.isnan(values), 1))
+    arrays = {"distance": values} | ({} if noise is None else {"noise": noise.astype(np.float32)})
     return Output(
-        arrays={"distance": ((*leading, "stimulus", "other"), values)},
+        arrays={name: ((*leading, "stimulus", "other"), array) for name, array in arrays.items()},
         coords={**leading, "stimulus": list(stimuli), "other": list(stimuli)},
         attrs={**(attrs or {}), **({"categories": dict(categories)} if categories else {})},
         metrics={"stimuli": len(stimuli), "missing_pairs": int(missing), **(metrics or {})},
@@ -127,15 +133,18 @@ def rdms_output(
     )
 
 
-def load_rdms(results: Results) -> Rdms:
-    """Join units by subject, region and stimulus. Regions keep the order in which they appear."""
+def load_rdms(results: Results, *, variable: str = "distance") -> Rdms:
+    """Join units by subject, region and stimulus. Regions keep the order in which they appear.
+
+    With `variable="noise"` the result holds that instead, and NaN for units that have none.
+    """
     stimuli, rows = join_labels([result.read("stimulus").tolist() for result in results])
     subjects = {name: n for n, name in enumerate(dict.fromkeys(map(_owner, results)))}
     named = dict.fromkeys(name for result in results for name in regions_of(result))
     regions = {name: n for n, name in enumerate(named)}
     distance = np.full((len(subjects), len(regions), len(stimuli), len(stimuli)), np.nan)
     for result, own in zip(results, rows, strict=True):
-        for name, matrix in _matrices(result):
+        for name, matrix in _matrices(result, variable) if variable in result else ():
             distance[subjects[_owner(result)], regions[name]][np.ix_(own, own)] = matrix
     return Rdms(list(subjects), list(regions), stimuli, distance)
 
@@ -145,7 +154,7 @@ def mean_rdms(results: Results) -> tuple[list[str], dict[str, Floats]]:
     stimuli, rows = join_labels([result.read("stimulus").tolist() for result in results])
     sums: dict[str, Floats] = defaultdict(lambda: np.zeros((2, len(stimuli), len(stimuli))))
     for result, own in zip(results, rows, strict=True):
-        for name, matrix in _matrices(result):
+        for name, matrix in _matrices(result, "distance"):
             sums[name][:, own[:, None], own] += [np.nan_to_num(matrix), ~np.isnan(matrix)]
     return stimuli, {k: total / np.where(n > 0, n, np.nan) for k, (total, n) in sums.items()}
 
@@ -154,6 +163,6 @@ def _owner(result: Result) -> str:
     return str(result.labels.get("subject", ""))
 
 
-def _matrices(result: Result) -> Iterator[tuple[str, Floats]]:
-    distance = result.read("distance")
-    return zip(regions_of(result), distance.reshape(-1, *distance.shape[-2:]), strict=True)
+def _matrices(result: Result, variable: str) -> Iterator[tuple[str, Floats]]:
+    values = result.read(variable)
+    return zip(regions_of(result), values.reshape(-1, *values.shape[-2:]), strict=True)
