@@ -33,8 +33,8 @@ if TYPE_CHECKING:
 _GROUPS, _SHARES = 32, 256
 #: Up to this many distances in all, subjects are read once and kept. Beyond it, each pass reads.
 _KEPT = 16_000_000
-#: The distances that a task works on at once.
-_BATCH = 500_000
+#: The distances in a group, unless that makes too many groups, and those worked on at once.
+_GROUP, _BATCH = 2_000_000, 500_000
 
 
 class _Own(NamedTuple):
@@ -51,7 +51,7 @@ def add_tasks(job: "Rsa", facts: Facts, tasks: Tasks) -> Output:
     pairs = len(stimuli) * (len(stimuli) - 1) // 2
     each = pairs * len(regions)
     effort = each * (1 + job.bootstraps // 20)
-    size = max(-(-len(subjects) // _GROUPS), min(64, 2_000_000 // effort))
+    size = max(-(-len(subjects) // _GROUPS), min(64, _GROUP // effort))
     groups: list[Group] = [
         Stored(subjects[at : at + size], regions, stimuli) for at in range(0, len(subjects), size)
     ]
