@@ -17,6 +17,7 @@ from voxlex_jobs.group.peaks import find_peaks
 from voxlex_jobs.group.permutation import GroupMaps, PermutationTest
 from voxlex_jobs.group.subjects import SubjectMaps, stack_maps
 from voxlex_jobs.inputs.grids import Grid
+from voxlex_jobs.patterns.kind import voxel_coords
 from voxlex_jobs.regions.load import names_at
 
 MAX_CLUSTERS = 200
@@ -71,7 +72,7 @@ class Analysis:
         summary = {column: [row[column] for row in rows] for column in rows[0]}
         return Output(
             arrays={**arrays, "maximum": ((self.dimension, "permutation"), maxima)},
-            coords={self.dimension: list(tests), **self.grid.coords(voxels)},
+            coords={self.dimension: list(tests), **voxel_coords(voxels, self.grid)},
             attrs={
                 **self.grid.attrs(),
                 "effect": self.sample.effect,

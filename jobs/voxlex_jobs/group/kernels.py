@@ -76,48 +76,49 @@ def enhance(
     heights: NDArray[np.float64],
     order: NDArray[np.intp],
     neighbours: Integers,
-    work: Integers,
     out: NDArray[np.float64],
 ) -> None:
     """Write ∫ √extent(h) · h² dh, from 0 to each height, to `out` at the voxels in `order`.
 
     `order` lists the voxels of one sign from the greatest magnitude down. `neighbours` (voxel, 6)
-    holds −1 for none, and `work` is (4, voxel + 1).
+    holds −1 for none.
 
     As the threshold falls, each voxel joins its neighbours' clusters into one and becomes the
     parent of the voxels that last joined them. A cluster keeps its extent from a voxel's height
     down to its parent's, so the integral is a sum of closed forms along the path to the root.
     """
-    # `link` is a union-find forest over places in `order`, with minus the extent at its roots.
-    place, link, parent, newest = work[0], work[1], work[2], work[3]
-    count, earlier = len(order), np.empty(6, np.int32)
-    for v in range(len(place)):
-        place[v] = count
+    count = len(order)
+    place = np.full(len(heights) + 1, count, np.int32)
     for n in range(count):
         place[order[n]] = n
+    # Everything below counts in places in `order`. Finding the earlier neighbours in a pass of its
+    # own, with no branch, lets the CPU wait for many cache misses at once.
+    earlier, ends = np.empty(6 * count + 1, np.uint32), np.zeros(count + 1, np.uint32)
+    cubes, found = np.zeros(count + 1), np.uintp(0)
     for n in range(count):
-        root, link[n], parent[n] = n, -1, -1
-        found = 0
+        v = np.uintp(order[n])
         for side in range(6):
-            earlier[found] = other = place[neighbours[order[n], side]]
-            found += other < n
-        for side in range(found):
-            start = other = earlier[side]
-            while link[other] >= 0:
-                other = link[other]
-            if other != start:
-                link[start] = other
-            if other != root:
-                parent[newest[other]] = n
-                if link[other] < link[root]:
-                    root, other = other, root
-                link[root] += link[other]
-                link[other] = root
-        newest[root] = n
-        out[order[n]] = -link[root]
+            earlier[found] = other = place[neighbours[v, side]]
+            found += np.uintp(other < n)
+        ends[n + 1], cubes[n] = found, heights[v] ** 3 / 3
+
+    # `link` is a union-find forest. A root knows its cluster's extent and its newest voxel.
+    link, extent = np.empty(count, np.uint32), np.ones(count, np.uint32)
+    newest, parent = np.empty(count, np.uint32), np.full(count, count, np.uint32)
+    score = np.zeros(count + 1)
+    for n in range(count):
+        link[n] = root = np.uint32(n)
+        for at in range(ends[n], ends[n + 1]):
+            top = link[earlier[at]]
+            while link[top] != top:
+                top = link[top]
+            link[earlier[at]] = top
+            if top != root:
+                parent[newest[top]] = n
+                small, root = (root, top) if extent[top] >= extent[root] else (top, root)
+                extent[root] += extent[small]
+                link[small] = root
+        newest[root], score[n] = n, extent[root]
     for n in range(count - 1, -1, -1):
-        v = order[n]
-        span, below = heights[v] ** 3, 0.0
-        if parent[n] >= 0:
-            span, below = span - heights[order[parent[n]]] ** 3, out[order[parent[n]]]
-        out[v] = below + np.sqrt(out[v]) * span / 3
+        score[n] = score[parent[n]] + np.sqrt(score[n]) * (cubes[n] - cubes[parent[n]])
+        out[order[n]] = score[n]

@@ -22,8 +22,7 @@ def enhanced(
 ) -> NDArray[np.float64]:
     """`tfce` given the table of face neighbours. Without `negative`, negative values give 0."""
     out = np.where(np.isnan(values), np.nan, 0.0)
-    work = np.empty((4, len(values) + 1), np.int32)
     for sign in (1, -1) if negative else (1,):
         voxels = np.flatnonzero(sign * values > 0)
-        enhance(values, voxels[np.argsort(-sign * values[voxels])], neighbours, work, out)
+        enhance(values, voxels[np.argsort(-sign * values[voxels])], neighbours, out)
     return out

@@ -78,7 +78,8 @@ def write_nifti(
 
     places = np.ravel_multi_index(tuple(grid.indices(voxels).T), grid.shape, order="F")
     volume = np.full(grid.size, 0 if data.dtype == bool else background, header.get_data_dtype())
-    with igzip.IGzipFile(path, "wb", mtime=0) if path.suffix == ".gz" else path.open("wb") as file:
+    opener: Any = partial(igzip.IGzipFile, mtime=0) if path.suffix.lower() == ".gz" else open
+    with opener(path, "wb") as file:
         header.write_to(file)
         for row in np.atleast_2d(data):
             volume[places] = row

@@ -50,7 +50,8 @@ def value_slices(
     for axes, row, cut in panels:
         slicer.paint(axes, maps[row], cut, cmap=scale.cmap, norm=scale.norm)
     if not np.isnan(maps).all():
-        above, below = (maps > scale.norm.vmax).any(), (maps < scale.norm.vmin).any()
+        low, high = scale.get_clim()
+        above, below = (maps > high).any(), (maps < low).any()
         bar = figure.colorbar(
             scale,
             ax=figure.axes,
@@ -165,7 +166,11 @@ class _Slicer:
                 axes.set_title(names[row], loc="left", fontsize=9, parse_math=False, pad=3)
             if number == 0:
                 for x, side in enumerate("PA" if self.normal == 0 else "LR"):
-                    place = {"transform": axes.transAxes, "ha": ("left", "right")[x], "va": "top"}
+                    place: dict[str, Any] = {
+                        "transform": axes.transAxes,
+                        "ha": ("left", "right")[x],
+                        "va": "top",
+                    }
                     axes.text(x, 1, side, fontsize=7, color="0.3", **place)
             if number >= len(names) * len(cuts) - columns:
                 at = round(self.position[self.cut == cuts[column]].mean())

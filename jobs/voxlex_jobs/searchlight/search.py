@@ -56,7 +56,7 @@ class Search:
         )
         units = similarity.unit_vectors(models, method=self.method)
         products = np.full((len(rho), len(models) + 1), np.nan)
-        wanted = np.flatnonzero(kept.any(axis=0)[centres])
+        wanted = np.flatnonzero(kept[:, centres].any(axis=0))
         step = batch_size(self.distance, runs=runs, stimuli=stimuli, steps=len(self.steps))
         for start in range(0, len(wanted), step):
             batch = wanted[start : start + step]
@@ -74,16 +74,19 @@ class Search:
         squares = (size**3 - size) / 12 if self.method == "rho-a" else products[whole, -1:]
         plain = products[whole, :-1] / np.sqrt(squares)
         rho[whole] = similarity.partial_correlation(plain, units @ units.T, self.partial)
-        return np.clip(rho.T, -1, 1).astype(np.float32)
+        return np.asarray(np.clip(rho.T, -1, 1), np.float32)
 
     def _comparable(self) -> tuple[Columns, NDArray[np.float64]]:
         """The pairs (2, pair) that all the models have and the runs allow, and the models there."""
         first, second = np.triu_indices(len(self.rows), 1)
         has = self.present[:, self.rows]
-        others = has.sum(axis=0) - has > 0 if self.distance.runs == "cross" else has.any(0)[None]
+        if self.distance.runs == "cross":
+            others = has.sum(axis=0) - has > 0
+        else:
+            has = others = has.sum(axis=0, keepdims=True) > 0
         if self.distance.metric == "crossnobis":
             has = others = has & others
-        possible = others.T @ (has if self.distance.runs == "cross" else others)
+        possible = others.T @ has
         known = (possible | possible.T)[first, second] & ~np.isnan(self.models).any(axis=0)
         return np.array([first[known], second[known]]), self.models.compress(known, axis=1)
 

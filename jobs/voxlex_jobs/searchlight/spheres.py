@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,14 +38,14 @@ def measure(
     metric = METRICS.index(method.metric)
 
     @cache
-    def packed(dtype: type[np.floating]) -> tuple[Floats, Floats, NDArray[np.uint32], Floats]:
+    def packed(dtype: Any) -> tuple[Floats, Floats, NDArray[np.uint32], Floats]:
         width = round_up(round_up(len(rows), TILE_ROWS), TILE_BYTES // dtype().itemsize)
         left = _by_voxel(train, rows, width, dtype)
         right = left if test is train else _by_voxel(test, rows, width, dtype)
         cells = (pairs * width + pairs[::-1]).astype(np.uint32, order="C")
         return left, right, cells, aligned_zeros((3, width, width), dtype)
 
-    def distances(spheres: NDArray[np.int32], dtype: type[np.floating]) -> tuple[Floats, Mask]:
+    def distances(spheres: NDArray[np.int32], dtype: Any) -> tuple[Floats, Mask]:
         left, right, cells, squares = packed(dtype)
         out, level = np.empty((len(spheres), pairs.shape[1]), dtype), np.zeros(len(spheres), bool)
         scratch = squares, np.zeros((4, left.shape[2]), dtype), np.empty_like(spheres[0])

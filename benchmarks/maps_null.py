@@ -1,0 +1,88 @@
+"""How often simulated studies with no effect give any significant voxel, at alpha = 0.05.
+
+python benchmarks/maps_null.py [STUDIES]
+"""
+
+import sys
+
+import numpy as np
+from scipy import ndimage, stats
+from scipy.spatial.distance import pdist
+
+from harness import Table
+from voxlex_jobs.group.permutation import group_test
+from voxlex_jobs.searchlight.search import searchlight
+
+SHAPE = (10, 10, 8)
+IJK = np.argwhere(np.ones(SHAPE))
+SUBJECTS, PERMUTATIONS = 16, 199
+
+
+def noise(rng, *count):
+    """Smooth, with a variance that changes across the brain."""
+    white = rng.normal(size=(*count, *SHAPE))
+    smooth = ndimage.gaussian_filter(white, 1, axes=(-3, -2, -1))
+    return smooth.reshape(*count, -1) * np.linspace(1, 3, len(IJK))
+
+
+def one_sample(rng):
+    return noise(rng, SUBJECTS) * rng.lognormal(0, 0.5, (SUBJECTS, 1)), {}
+
+
+def one_sample_with_age(rng):
+    age = rng.normal(size=SUBJECTS)
+    return noise(rng, SUBJECTS) + np.outer(age - age.mean(), noise(rng)), {"covariates": age}
+
+
+def two_samples(rng):
+    return noise(rng, SUBJECTS) + 1, {"tested": np.arange(SUBJECTS) < 6}
+
+
+def two_samples_with_age(rng):
+    group = np.arange(SUBJECTS) < 6
+    age = rng.normal(size=SUBJECTS) + group
+    return noise(rng, SUBJECTS) + np.outer(age, noise(rng)), {"tested": group, "covariates": age}
+
+
+def searchlights(rng):
+    """16 stimuli in 4 blocks, whose members share noise within a run, against the block model."""
+    category = np.arange(16) // 4
+    model = pdist(category[:, None], "hamming")
+    maps = []
+    for _ in range(SUBJECTS):
+        response = (
+            rng.normal(size=(2, 16, len(IJK))) + rng.normal(size=(2, 4, len(IJK)))[:, category]
+        )
+        maps += [*searchlight(response, IJK, np.diag([3, 3, 3, 1]), model, radius_mm=6, threads=1)]
+    return np.array(maps), {"alternative": "greater"}
+
+
+STUDIES = {
+    "One sample, subjects of unequal variance": one_sample,
+    "One sample, with a covariate": one_sample_with_age,
+    "Two samples of 6 and 10": two_samples,
+    "The same, with a covariate that differs between them": two_samples_with_age,
+    "Searchlights across runs on category-blocked noise": searchlights,
+}
+
+
+def main(count=1000):
+    low, high = np.array(stats.binom.interval(0.95, count, 0.05)) / count
+    print(f"{count:,} simulated studies a row, of {SUBJECTS} subjects and {len(IJK)} voxels.")
+    print(f"A true rate of 5% gives {low:.1%} to {high:.1%} in 95% of such cells.")
+    table = Table("Null study", "Maximum t", "TFCE", "FDR")
+    for number, (name, simulate) in enumerate(STUDIES.items()):
+        errors = []
+        for study in range(count):
+            maps, options = simulate(np.random.default_rng([number, study]))
+            options |= {"seed": study, "threads": 1}
+            plain = group_test(maps, permutations=9999, **options)
+            enhanced = group_test(maps, permutations=PERMUTATIONS, tfce_ijk=IJK, **options)
+            errors.append(
+                [np.nanmin(p) <= 0.05 for p in (plain.p_fwe, enhanced.p_fwe, plain.p_fdr)]
+            )
+        table.row(name, *(f"{rate:.1%}" for rate in np.mean(errors, axis=0)))
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))
