@@ -1,6 +1,8 @@
 """Numbers as people read them, in the terminal and the report alike."""
 
 import json
+import math
+from collections.abc import Sequence
 from typing import Any
 
 
@@ -12,6 +14,21 @@ def cell(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
     return json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list) else str(value)
+
+
+def cells(values: Sequence[Any]) -> list[str]:
+    """A column, with as many decimals in every row, unless that would show a number as 0."""
+    numbers = [value for value in values if isinstance(value, float) and math.isfinite(value)]
+    largest = max(map(abs, numbers), default=0)
+    decimals = 4 if largest < 10 else 2 if largest < 1000 else 0
+    decimals *= not all(number.is_integer() for number in numbers)
+
+    def text(value: Any) -> str:
+        if not (isinstance(value, float) and math.isfinite(value)):
+            return cell(value)
+        return f"{value:,.{decimals}f}" if round(value, decimals) or not value else f"{value:.1e}"
+
+    return [text(value) for value in values]
 
 
 def size(count: float) -> str:

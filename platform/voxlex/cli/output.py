@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from voxlex.plain import plain
-from voxlex.wording import cell
+from voxlex.wording import cells
 
 
 def printable(text: str) -> str:
@@ -37,7 +37,7 @@ def print_table(rows: Sequence[Mapping[str, Any]], most: int | None = None) -> N
     for title in dict.fromkeys(title for row in shown for title in row):
         values = [row.get(title) for row in shown]
         if any(value is not None for value in values):
-            texts = [title, *(" ".join(cell(value).split()) for value in values)]
+            texts = [title, *(" ".join(text.split()) for text in cells(values))]
             pad = str.ljust if any(isinstance(v, str | dict | list) for v in values) else str.rjust
             columns.append([pad(text, max(map(len, texts))) for text in texts])
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
@@ -47,7 +47,7 @@ def print_table(rows: Sequence[Mapping[str, Any]], most: int | None = None) -> N
             bands.append([])
         bands[-1].append(column)
     for band in bands:
-        titles, *lines = ("  ".join(cells).rstrip() for cells in zip(*band, strict=True))
+        titles, *lines = ("  ".join(line).rstrip() for line in zip(*band, strict=True))
         heading(titles)
         say("\n".join(lines))
     if len(rows) > len(shown):

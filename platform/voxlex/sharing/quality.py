@@ -8,6 +8,8 @@ from voxlex.results import Results
 
 #: Iglewicz and Hoaglin's limit for the modified z-score.
 OUTLIER_Z = 3.5
+#: Where subjects are very alike, a difference can be unusual and still too small to matter.
+SMALLEST_SHARE = 0.1
 #: Among fewer subjects than this, nobody can be called unusual.
 FEWEST = 5
 
@@ -43,4 +45,5 @@ def outliers(values: list[float]) -> list[bool]:
     distances = [abs(value - centre) for value in values]
     # Where most subjects tie, the median distance is 0, and the mean distance serves.
     spread = median(distances) * 1.4826 or fmean(distances) * 1.2533
-    return [len(values) >= FEWEST and distance > OUTLIER_Z * spread for distance in distances]
+    limit = max(OUTLIER_Z * spread, SMALLEST_SHARE * abs(centre))
+    return [len(values) >= FEWEST and distance > limit for distance in distances]

@@ -1,5 +1,6 @@
 """One run as a single HTML file that opens offline."""
 
+import re
 from base64 import b64encode
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -25,7 +26,7 @@ from voxlex_catalog.lineage import packages, placements
 from voxlex_catalog.lookup import StepRef
 
 # These keep the file small and readable however large the study is. The page says what it cut.
-ROWS, COLUMNS, FILES, SUBJECT_FIGURES, SETTINGS = 60, 24, 2000, 30, 4
+ROWS, COLUMNS, FILES, SUBJECT_FIGURES, SETTINGS, SENTENCES = 60, 24, 2000, 30, 4, 16
 
 SIGNATURE = '<!doctype html>\n<meta name="generator" content="voxlex">'
 
@@ -109,9 +110,15 @@ def _section(index: Index, ref: StepRef) -> Section:
         part = table.iloc[:ROWS, :COLUMNS]
         # A column that says nothing is left out, but a table of nothing keeps its headings.
         part = part.dropna(axis=1, how="all") if len(part) else part
-        rows = part.astype(object).to_numpy().tolist()
+        columns = [(title, column.tolist()) for title, column in part.items()]
         section.tables.append(
-            {"name": name, "columns": list(part), "rows": rows, "shape": table.shape}
+            {
+                "name": name,
+                "shape": table.shape,
+                "columns": [title for title, _ in columns],
+                "numeric": [dtype.kind in "iuf" for dtype in part.dtypes],
+                "rows": list(zip(*(wording.cells(values) for _, values in columns), strict=True)),
+            }
         )
     for variant in results.variants()[:SETTINGS]:
         setting = describe(variant[0].sweep)
@@ -141,15 +148,19 @@ def _subjects(stored: list[Results], first: Sequence[str]) -> list[quality.Subje
     return subjects
 
 
-def _methods(stored: list[Results]) -> list[str]:
+def _methods(stored: list[Results]) -> dict[str, str]:
     """Each step's own words. Where units were treated differently, the counts say so."""
-    sentences: dict[str, None] = {}
+    paragraphs = {}
     for results in stored:
-        counts = Counter(r.manifest["methods"] for r in results if r.manifest["methods"])
-        for text, count in counts.most_common(SETTINGS):
-            share = f" [{count} of {len(results)} units of {results.step}]" * (len(counts) > 1)
-            sentences[text + share] = None
-    return list(sentences)
+        texts = (result.manifest["methods"] for result in results if result.manifest["methods"])
+        counts = Counter(s for text in texts for s in re.split(r"(?<=\.) (?=[A-Z])", text))
+        common = dict(counts.most_common(SENTENCES))
+        paragraphs[results.step] = " ".join(
+            sentence + f" [{count} of {len(results)} units]" * (count < len(results))
+            for sentence, count in counts.items()
+            if sentence in common
+        )
+    return {step: text for step, text in paragraphs.items() if text}
 
 
 def _files(index: Index, run_id: str, stored: list[Results]) -> list[dict[str, Any]]:
