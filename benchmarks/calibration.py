@@ -18,11 +18,11 @@ from harness import CORES, Table
 from voxlex_jobs.glm.design import design_matrix
 from voxlex_jobs.glm.fit import fit_glm
 from voxlex_jobs.rdm import distances
+from voxlex_jobs.rdm.noise import of_sides
 from voxlex_jobs.rdm.options import RdmOptions
 from voxlex_jobs.rsa.bootstrap import bootstrap
 from voxlex_jobs.rsa.effects import choose_effects
 from voxlex_jobs.rsa.models import feature_distances
-from voxlex_jobs.rsa.noise import shared_noise
 from voxlex_jobs.rsa.permutation import PermutationTest
 from voxlex_jobs.rsa.similarity import compare, to_pairs
 from voxlex_jobs.rsa.subjects import Resampled, interval, sign_flip_test
@@ -156,7 +156,7 @@ def noise_only(rng, *, response, keep=None, metric="correlation"):
     chosen, columns = data[:, :, needed], [np.searchsorted(needed, own) for own in columns]
     brain = distances.selected_rdm(chosen, columns, method)
     sides = zip(*distances.sides(chosen, method), columns, strict=True)
-    noise = shared_noise((train[:, own], test[:, own]) for train, test, own in sides)
+    noise = of_sides((train[:, own], test[:, own]) for train, test, own in sides)
     ours = tested(rng, to_pairs(brain), CATEGORY_MODEL, noise=to_pairs(noise)[None])
     averaged = to_pairs(distances.rdm(data, runs="average", rule=rule))
     paper = tested(rng, averaged, CATEGORY_MODEL, shuffle="pairs")

@@ -216,6 +216,29 @@ def test_partial_blocks_and_listed_differences(run, tmp_path):
     assert differences[["region", "other_region"]].to_numpy().tolist() == [["V1", "IT"]] * 2
 
 
+@pytest.mark.parametrize("block_noise", [0, 1])
+def test_p_allows_for_noise_shared_by_a_category(run, tmp_path, block_noise):
+    rng, category = np.random.default_rng(0), np.repeat(np.arange(4), 3)
+    signal = 0.2 * rng.normal(size=(4, 80))
+    for number in range(4):
+        shared = signal + block_noise * rng.normal(size=(4, 80))
+        response = shared[category] + rng.normal(size=(12, 80))
+        save(tmp_path / f"sub-1_run-{number}.tsv", response, WORDS, [f"v{n}" for n in range(80)])
+    file = save(tmp_path / "kind.tsv", np.array(list("wxyz"))[category], WORDS, ["kind"])
+    steps = {
+        "patterns": {"job": "read.patterns", "files": f"{tmp_path}/sub-*.tsv"},
+        "brain": {"job": "rdm", "patterns": "@patterns"},
+        "kind": {"job": "read.features", "file": file},
+        "rsa": {"job": "rsa", "brain": "@brain", "models": {"kind": "@kind"}},
+    }
+    tables = run(steps).results("rsa").tables()
+    assert ("rsa_noise" in tables) == bool(block_noise)
+    if block_noise:
+        (row,) = tables["rsa_noise"].itertuples()
+        assert row.inflation > 2
+        assert tables["rsa"]["p"][0] == row.p > row.p_unadjusted
+
+
 def test_the_pair_shuffle_says_what_it_is(run, tmp_path):
     steps = study(tmp_path / "data")
     steps["rsa"]["shuffle"] = "pairs"

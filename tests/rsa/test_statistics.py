@@ -12,8 +12,9 @@ from scipy.spatial.distance import pdist, squareform
 from voxlex_jobs.rsa.bootstrap import bootstrap
 from voxlex_jobs.rsa.ceilings import noise_ceiling
 from voxlex_jobs.rsa.models import feature_distances
+from voxlex_jobs.rsa.noise import inflation
 from voxlex_jobs.rsa.permutation import PermutationTest, permutation_test
-from voxlex_jobs.rsa.similarity import compare, to_pairs, to_square
+from voxlex_jobs.rsa.similarity import compare, to_pairs, to_square, unit_vectors
 from voxlex_jobs.rsa.strips import PermutedProducts
 from voxlex_jobs.rsa.subjects import Resampled, interval, sign_flip_test
 from voxlex_jobs.stats.permutations import Bootstrap, Orders
@@ -134,6 +135,23 @@ def test_blocks_ask_for_more_than_the_blocks_explain():
     assert within.p[0, 0] == 1
     assert within.rho[0, 0] > within.rho[0, 1]
     assert within.p_fwe[0, 1] < 0.01
+
+
+def test_inflation_predicts_the_variance_of_simulated_noise():
+    rng, category = np.random.default_rng(0), np.repeat(np.arange(6), 5)
+    sigma = 0.7 * np.eye(30) + 0.3 * (category[:, None] == category)
+    centring = np.eye(30) - 1 / 30
+    a, b = centring @ np.linalg.cholesky(sigma) @ rng.normal(size=(2, 3000, 30, 20))
+    products = a @ b.swapaxes(1, 2)
+    noise = to_pairs(products + products.swapaxes(1, 2))
+    blocked = pdist(np.eye(6)[category])
+    models = unit_vectors([blocked, reorder(blocked, rng.permutation(30))])
+    covariance = centring @ sigma @ centring
+    correlation = to_pairs(covariance / covariance[0, 0])[None]
+    observed = (noise @ models[0]).var() / noise.var()
+    assert observed > 3
+    assert inflation(correlation, models)[0] == pytest.approx([observed, 1], rel=0.12)
+    assert inflation(correlation, models, blocks=category).tolist() == [[1, 1]]
 
 
 @pytest.mark.parametrize("gaps", [0, 0.2])

@@ -26,11 +26,12 @@ class Stored:
     subjects: Sequence[Results]
     regions: Sequence[str]
     stimuli: Sequence[str]
+    variable: str = "distance"
 
     def __iter__(self) -> Iterator[Floats]:
         size = len(self.stimuli)
         for own in self.subjects:
-            rdms = load_rdms(own)
+            rdms = load_rdms(own, variable=self.variable)
             squares = rdms.distance[0]
             if rdms.stimuli != self.stimuli:
                 rows = match_labels(self.stimuli, rdms.stimuli)
@@ -78,6 +79,8 @@ class Design:
     subjects: NDArray[np.int64]
     #: Where these pairs lie among those of a `Group`.
     pairs: NDArray[np.intp]
+    #: (region, pair): the mean correlation of the noise, for RDMs that compare runs.
+    noise: Floats | None
 
     def narrow(self, group: Group) -> Iterator[Floats]:
         """Each subject's RDMs on the step's pairs, with the step's gaps."""
@@ -91,6 +94,7 @@ class Design:
 def settle(
     models: Models,
     surveys: Sequence[Survey],
+    noise: Sequence[Survey],
     *,
     subjects: Sequence[str],
     regions: Sequence[str],
@@ -99,8 +103,7 @@ def settle(
 ) -> Design:
     """Average the subjects. With `shared`, a pair that one of them lacks is dropped for all."""
     pairs = pairs_among(models.positions, len(stimuli))
-    total = reduce(np.add, (part.total for part in surveys))[:, pairs]
-    count = reduce(np.add, (part.counts for part in surveys))[:, pairs]
+    total, count = _totals(surveys, pairs)
     own = np.concatenate([part.pairs for part in surveys])
     having = (own > 0).sum(axis=0)
     for region, column in zip(regions, own.T, strict=True):
@@ -134,6 +137,10 @@ def settle(
         note("dropped stimuli", f"No usable pair holds {some(names[~covered], 200)}.")
     kept = pairs_among(np.flatnonzero(covered), len(covered))
     mean = total / np.where(usable & (count > 0), count, np.nan)
+    shared_noise = None
+    if noise:
+        total, count = _totals(noise, pairs[kept])
+        shared_noise = total / np.maximum(count, 1)
     return Design(
         names[covered].tolist(),
         models.names,
@@ -141,4 +148,10 @@ def settle(
         mean.take(kept, axis=1),
         having,
         pairs[kept],
+        shared_noise,
     )
+
+
+def _totals(surveys: Sequence[Survey], pairs: NDArray[np.intp]) -> tuple[Floats, NDArray[np.int64]]:
+    total = reduce(np.add, (part.total for part in surveys))
+    return total[:, pairs], reduce(np.add, (part.counts for part in surveys))[:, pairs]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from voxlex.problems import InputError, note, suggest
+from voxlex.problems import InputError, suggest
 from voxlex_jobs.rsa.similarity import Floats
 
 #: The most differences in one step.
@@ -29,18 +29,15 @@ class Effects(NamedTuple):
 def choose_effects(
     regions: Sequence[str], models: Sequence[str], wanted: Sequence[Sequence[str]] | None
 ) -> Effects:
-    """Two models are compared within each region, and two regions for each model."""
+    """Two models are compared within each region, and two regions for each model.
+
+    Without `wanted` that is every such difference, or none if they are past the limit.
+    """
     cells = np.arange(len(regions) * len(models)).reshape(len(regions), len(models))
     if wanted is None:
         by_model, by_region = [], []
         if cells.size * (sum(cells.shape) - 2) // 2 <= MAX_DIFFERENCES:
             by_model, by_region = (list(combinations(range(n), 2)) for n in cells.shape[::-1])
-        else:
-            note(
-                "differences not tested",
-                f"{len(regions):,} regions and {len(models):,} models make over "
-                f"{MAX_DIFFERENCES:,} differences. List those to test in `differences`.",
-            )
     else:
         by_model, by_region = _listed(regions, models, wanted)
     found = [(row[a], row[b]) for row in cells for a, b in by_model]

@@ -52,9 +52,9 @@ def add_tasks(job: "Rsa", facts: Facts, tasks: Tasks) -> Output:
     each = pairs * len(regions)
     effort = each * (1 + job.bootstraps // 20)
     size = max(-(-len(subjects) // _GROUPS), min(64, _GROUP // effort))
-    groups: list[Group] = [
-        Stored(subjects[at : at + size], regions, stimuli) for at in range(0, len(subjects), size)
-    ]
+    parts = [subjects[at : at + size] for at in range(0, len(subjects), size)]
+    groups: list[Group] = [Stored(part, regions, stimuli) for part in parts]
+    noise = [Stored(part, regions, stimuli, "noise") for part in parts if facts["noise"]]
     if each * len(subjects) <= _KEPT:
         groups = [tasks.add(list, group) for group in groups]
     # Tasks get the parameters without a thousand subjects' results.
@@ -64,6 +64,7 @@ def add_tasks(job: "Rsa", facts: Facts, tasks: Tasks) -> Output:
         settle,
         tasks.add(load_models, job.models, stimuli),
         [tasks.add(survey, group) for group in groups],
+        [tasks.add(survey, group) for group in noise],
         subjects=facts["subjects"],
         regions=regions,
         stimuli=stimuli,
@@ -115,6 +116,7 @@ def _test(job: "Rsa", design: Design, partial: Sequence[int]) -> PermutationTest
         partial=partial,
         permutations=job.permutations,
         blocks=blocks,
+        noise=design.noise,
         seed=job.seed,
         shuffle=job.shuffle,
     )

@@ -11,7 +11,7 @@ from voxlex.results import Results
 from voxlex.tasks import Tasks
 from voxlex_jobs.patterns.join import join_labels
 from voxlex_jobs.rdm.kind import regions_of
-from voxlex_jobs.rsa.effects import choose_effects
+from voxlex_jobs.rsa.effects import MAX_DIFFERENCES, choose_effects
 from voxlex_jobs.rsa.models import Model, check_models, find_models, model_names
 from voxlex_jobs.rsa.similarity import Method
 
@@ -101,7 +101,13 @@ class Rsa(Job):
                 topic="too large",
             )
         find_models(self.partial, names, "partial")
-        choose_effects(regions, names, self.differences)
+        effects = choose_effects(regions, names, self.differences)
+        if self.differences is None and not len(effects.first) and len(regions) * len(names) > 1:
+            note(
+                "differences not tested",
+                f"{len(regions):,} regions and {len(names):,} models make over "
+                f"{MAX_DIFFERENCES:,} differences. List those to test in `differences`.",
+            )
         if self.blocks is not None:
             self.blocks.one()
         if self.shuffle == "pairs":
@@ -111,7 +117,9 @@ class Rsa(Job):
                 'Report those of shuffle = "stimuli".',
             )
         subjects = [str(own.labels.get("subject", "")) for own in self.brain.by("subject")]
-        return {"stimuli": stimuli, "regions": regions, "models": names, "subjects": subjects}
+        noise = any(result.facts.get("noise") for result in self.brain)
+        named = {"stimuli": stimuli, "regions": regions, "models": names, "subjects": subjects}
+        return {**named, "noise": noise}
 
     def cost(self, unit: Unit) -> Cost:
         stimuli, regions, models, subjects = (

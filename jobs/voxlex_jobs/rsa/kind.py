@@ -14,7 +14,7 @@ class RsaKind(Kind):
     """A table with one row per region and model, and `correlation(subject, region, model)`.
 
     `rsa_intervals` holds the intervals of `rho_subjects`, and `rsa_differences` the tests
-    between two models or two regions.
+    between two models or two regions. `rsa_noise` lists any p that allows for shared noise.
     """
 
     headline = True

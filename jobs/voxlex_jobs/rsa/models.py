@@ -12,7 +12,7 @@ from voxlex.results import Result, Results
 from voxlex_jobs.embeddings.lookup import look_up
 from voxlex_jobs.inputs.labels import match_labels
 from voxlex_jobs.patterns.join import join_labels
-from voxlex_jobs.rdm.kind import load_rdms, regions_of
+from voxlex_jobs.rdm.kind import mean_rdms, regions_of
 from voxlex_jobs.rdm.metrics import Products, distances, products
 from voxlex_jobs.rsa.similarity import Floats, covered_stimuli, present_mean, to_pairs
 
@@ -144,9 +144,9 @@ def _sources(models: Mapping[str, Results]) -> dict[str, _Source]:
 def _square(name: str, source: _Source, stimuli: Sequence[str]) -> Floats:
     """One model's distances, averaged over its replicates: (stimulus, stimulus)."""
     if source.results.kind == "rdms":
-        rdms = load_rdms(source.results)
-        rows = match_labels(stimuli, rdms.stimuli)
-        square = rdms.mean()[rdms.regions.index(source.region)][np.ix_(rows, rows)]
+        own, means = mean_rdms(source.results)
+        rows = match_labels(stimuli, own)
+        square = means[source.region][np.ix_(rows, rows)]
         square[rows < 0] = square[:, rows < 0] = np.nan
         return _keep_ties(square)
     squares = []

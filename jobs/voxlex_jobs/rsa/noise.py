@@ -7,9 +7,6 @@ permuted noise, and the test rejects too often. With Σ the noise correlation be
 M the model, the correlation's variance is proportional to tr(MΣMΣ), so the excess can be measured.
 """
 
-from collections.abc import Iterable
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -20,33 +17,12 @@ from voxlex_jobs.rsa.similarity import Floats, to_pairs, to_square
 _ALIGNED = 3
 
 
-def shared_noise(folds: Iterable[tuple[Floats, Floats]]) -> Floats:
-    """How much more than average the noise of two stimuli correlates: (stimulus, other).
-
-    Each fold is its training and test patterns (stimulus, voxel), on that fold's voxels; a few
-    hundred voxels are enough. A side's noise is what it holds and the other side does not.
-    Selecting voxels favours shared noise on the training side, so the two are estimated apart.
-    """
-    covariances: Any = 0
-    for sides in folds:
-        a, b = (np.nan_to_num(x - x.sum(axis=1, keepdims=True) / max(x.shape[1], 1)) for x in sides)
-        both = a.any(axis=1, keepdims=True) & b.any(axis=1, keepdims=True)
-        a, b = a * both, b * both
-        cross = a @ b.T
-        cross = (cross + cross.T) / 2
-        covariances += np.stack([a @ a.T, b @ b.T]) - cross
-    variance = np.diagonal(covariances, axis1=1, axis2=2)
-    scale = 1 / np.sqrt(np.where(variance > 0, variance, np.inf))
-    pairs = np.clip(to_pairs(covariances * scale[:, :, None] * scale[:, None, :]), -1, 1)
-    return to_square(pairs.mean(axis=0) - pairs.mean())
-
-
 def inflation(noise: Floats, models: Floats, *, blocks: ArrayLike | None = None) -> Floats:
     """How many times a correlation's variance exceeds that under permutation: (region, model).
 
-    `noise` (region, pair) is from `shared_noise`, and `models` (model, pair) are centred. The
-    ratio is tr(MΣMΣ) over its mean for all M of that length. It supposes that the RDM is all
-    noise, which is the worst case. It is 1 where noise does not line up with the model.
+    `noise` (region, pair) is from `rdm.noise.shared_noise`, and `models` (model, pair) are centred.
+    The ratio is tr(MΣMΣ) over its mean for all M of that length. It supposes that the RDM is
+    all noise, which is the worst case. It is 1 where noise does not line up with the model.
     """
     ratios = np.ones((len(noise), len(models)))
     noise = noise - noise.mean(axis=1, keepdims=True)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from voxlex.job import Output
+from voxlex.problems import note, some
 from voxlex_jobs.rsa.brain import Design
 from voxlex_jobs.rsa.effects import Effects
 from voxlex_jobs.rsa.permutation import PermutationTest, Tested
@@ -52,8 +53,9 @@ def rsa_output(job: "Rsa", found: Findings) -> Output:
     plain = [not covariates_of(n, found.test.partial) for n in range(len(names))]
     low, high = np.where(plain, found.ceilings[:, :, None], np.nan).reshape(2, -1)
 
-    def bounds(rows: slice) -> dict[str, Floats]:
-        return {"se": spread.se[rows], "ci_low": spread.low[rows], "ci_high": spread.high[rows]}
+    def bounds(rows: slice, most: int) -> dict[str, Floats]:
+        below, above = np.clip([spread.low[rows], spread.high[rows]], -most, most)
+        return {"se": spread.se[rows], "ci_low": below, "ci_high": above}
 
     main: dict[str, Any] = {
         "region": region,
@@ -69,7 +71,7 @@ def rsa_output(job: "Rsa", found: Findings) -> Output:
     if job.shuffle == "pairs":
         main["test"] = [_PAIR_SHUFFLE] * len(model)
     intervals = {name: main[name] for name in ("region", "model", "rho_subjects")}
-    intervals |= {**bounds(cells), "p_subjects": p_cells, "p_subjects_fwe": p_cells_fwe}
+    intervals |= {**bounds(cells, 1), "p_subjects": p_cells, "p_subjects_fwe": p_cells_fwe}
     tables = {"rsa": main, "rsa_intervals": intervals}
     if len(effects.first):
         tables["rsa_differences"] = {
@@ -79,13 +81,27 @@ def rsa_output(job: "Rsa", found: Findings) -> Output:
             "other_model": model[effects.second],
             "n_subjects": (~np.isnan(values[:, differences])).sum(axis=0),
             "difference": spread.mean[differences],
-            **bounds(differences),
+            **bounds(differences, 2),
             "p_subjects": p_apart,
             "p_subjects_fwe": p_apart_fwe,
         }
         if found.resampled is not None:
             p = spread.p[differences]
             tables["rsa_differences"] |= {"p_bootstrap": p, "p_bootstrap_fwe": holm(p)}
+    if len(widened := np.flatnonzero(found.tested.inflation > 1)):
+        tables["rsa_noise"] = {
+            "region": region[widened],
+            "model": model[widened],
+            **{
+                n: getattr(found.tested, n).flat[widened]
+                for n in ("inflation", "p", "p_unadjusted")
+            },
+        }
+        note(
+            "shared noise",
+            f"Stimuli that {some(dict.fromkeys(model[widened]))} treats alike also share noise "
+            "within runs, as in a blocked design. p allows for it; see the table rsa_noise.",
+        )
 
     used = ~np.isnan(design.models).any(axis=0) & ~np.isnan(design.mean).all(axis=0)
     return Output(
@@ -127,6 +143,11 @@ def _methods(job: "Rsa", found: Findings) -> str:
     text += " within blocks" * (job.blocks is not None)
     text += ", applied to the covariates' residuals" * bool(job.partial)
     text += ", with family-wise error controlled by the maximum over regions and models."
+    if (found.tested.inflation > 1).any():
+        text += (
+            " Where noise shared within runs lined up with a model, the null distribution was "
+            "widened by the resulting excess of variance."
+        )
     if several:
         text += (
             " Subjects' own correlations and their differences were tested by flipping signs, "

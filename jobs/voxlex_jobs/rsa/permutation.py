@@ -25,12 +25,14 @@ from voxlex_jobs.rsa.strips import PermutedProducts
 from voxlex_jobs.stats.permutations import Orders, count_reaching
 
 Shuffle = Literal["stimuli", "pairs"]
+#: From orders (order, stimulus) to correlations (order, region, model).
+Null = Callable[[NDArray[np.uint32]], Floats]
 
 #: Up to this many orders, which covers the 8! of eight stimuli, all are tried and p is exact.
 FEW = 50_000
 #: Correlations are summed in float32, so two that are this close count as tied.
 _TIED = 1e-6
-#: Numbers held at once by the paths that gather pairs one at a time.
+#: The most numbers in an array that holds a batch of orders.
 _BATCH = 1 << 18
 
 
@@ -61,8 +63,8 @@ def permutation_test(
 
     p is one-sided. `p_fwe` compares each rho with the largest in the table under each order.
     `blocks` gives each stimulus a label, and orders then stay within labels. `noise`
-    (region, pair) is the `noise.shared_noise` of RDMs that compare runs. The result is the same
-    for any number of `threads`.
+    (region, pair) is the `rdm.noise.shared_noise` of RDMs that compare runs. The result is the
+    same for any number of `threads`.
     """
     test = PermutationTest(
         np.atleast_2d(np.asarray(brain, dtype=np.float64)),
@@ -133,7 +135,10 @@ class PermutationTest:
         counts = np.zeros((3, *observed.shape), np.int64)
         start, stop = (len(self.orders) * k // parts for k in (part, part + 1))
         gathered = self._gaps or self.shuffle == "pairs"
-        step = max(1, _BATCH // self._residuals.size) if gathered else 1024
+        each = (
+            self._residuals.size if gathered else max(self._size, len(self._sets) * self.rho.size)
+        )
+        step = max(1, _BATCH // each)
         for at in range(start, stop, step):
             rho = null(self.orders[at : min(at + step, stop)])
             rho -= centre
@@ -148,10 +153,10 @@ class PermutationTest:
         p, p_fwe, plain = np.where(np.isnan(self.rho), np.nan, shares)
         return Tested(self.rho, p, np.maximum(p, p_fwe), self.inflation, plain)
 
-    def null(self) -> Callable[[NDArray[np.uint32]], Floats]:
-        """A function from orders (order, stimulus) to correlations (order, region, model)."""
+    def null(self) -> Null:
+        """The statistic under any orders. Making it lays the RDMs out, so do that once a task."""
         if self._gaps:
-            return self._ranked_again
+            return self._null_with_gaps()
         moving = self._residuals.reshape(-1, self._residuals.shape[-1])
         if self.shuffle == "pairs":
             return lambda orders: self._finish(moving[:, orders].swapaxes(0, 1) @ self._fixed.T)
@@ -179,37 +184,43 @@ class PermutationTest:
             left[np.ix_(np.array(rows), np.flatnonzero(present))] = _left(x, z)
         return left if self._gaps else unit_vectors(left, method="pearson")
 
-    def _finish(self, cross: Floats, among: Floats | None = None) -> Floats:
+    def _finish(self, cross: Floats) -> Floats:
         """From each residual's plain correlations to each model's partial one."""
         cross = cross.reshape(len(cross), *self._residuals.shape[:2], len(self.models))
         if not self.partial:
             return cross[:, 0]
-        among = self._among if among is None else among
-        every = partial_correlation(cross, among, self.partial)
+        every = partial_correlation(cross, self._among, self.partial)
         rho = np.empty_like(every[:, 0])
         for number, models in enumerate(self._sets.values()):
             rho[..., models] = every[:, number][..., models]
         return rho
 
-    def _ranked_again(self, orders: NDArray[np.uint32]) -> Floats:
-        """The brain's gaps move with it and the models' stay, so each order has its own pairs."""
+    def _null_with_gaps(self) -> Null:
+        """The brain's gaps move with it and the models' stay, so each order is ranked anew."""
         kept = np.flatnonzero(~np.isnan(self.models).any(axis=0))
-        if self.shuffle == "pairs":
-            moved = orders
-        else:
+        predictions, scores = self.models[:, kept], centred(self.brain, method=self.method)[:, kept]
+        if self.shuffle == "stimuli":
             first, second = (stimuli[kept] for stimuli in np.triu_indices(self._size, 1))
-            moved = to_square(np.arange(self.brain.shape[1]))[orders[:, first], orders[:, second]]
-        rho = np.empty((len(orders), *self.rho.shape))
-        for (removed, models), residual in zip(self._sets.items(), self._residuals, strict=True):
-            rdms = residual[:, moved].swapaxes(0, 1)
-            if removed:
-                # Added as a change, so that the observed order keeps its ties exactly.
-                rdms = centred(self.brain, method=self.method)[:, kept] + (rdms - residual[:, kept])
-            found = compare(rdms, self.models[:, kept], method=self.method, partial=self.partial)
-            rho[..., models] = found[..., models]
-        return rho
+            pair_of = to_square(np.arange(self.brain.shape[1], dtype=np.uint32))
 
-    def _centre(self, null: Callable[[NDArray[np.uint32]], Floats]) -> Floats | float:
+        def null(orders: NDArray[np.uint32]) -> Floats:
+            moved = orders
+            if self.shuffle == "stimuli":
+                cells = orders.take(first, axis=1) * np.uint32(self._size)
+                moved = pair_of.take(cells + orders.take(second, axis=1))
+            rho = np.empty((len(orders), *self.rho.shape))
+            for (removed, models), left in zip(self._sets.items(), self._residuals, strict=True):
+                rdms = left.take(moved, axis=1).swapaxes(0, 1)
+                if removed:
+                    # Added as a change, so that the observed order keeps its ties exactly.
+                    rdms = scores + (rdms - left[:, kept])
+                found = compare(rdms, predictions, method=self.method, partial=self.partial)
+                rho[..., models] = found[..., models]
+            return rho
+
+        return null
+
+    def _centre(self, null: Null) -> Floats | float:
         """Each cell's mean under the null, which blocks move away from zero.
 
         Left in, a model that the blocks all but fix would be the table's largest under every
