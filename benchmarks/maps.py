@@ -88,7 +88,7 @@ def race_searchlight():
     near = Neighbourhood(ijk, sphere_steps(AFFINE, RADIUS, ijk))
     data = stats.zscore(response[0].astype(float))
     parts = Parallel(CORES)(delayed(rsatoolbox_part)(data, near.table(own)) for own in centres)
-    theirs = np.mean([seconds for _, seconds in parts]) * len(ijk) / centres.size
+    theirs = sum(seconds for _, seconds in parts) / CORES * len(ijk) / centres.size
     error = np.abs(rho[0, centres] - [values for values, _ in parts]).max()
 
     with tempfile.TemporaryDirectory() as name:

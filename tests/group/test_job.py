@@ -6,6 +6,7 @@ from scipy import stats
 
 from maps.brains import CENTRE, POINTS, write_atlas, write_study
 from voxlex.problems import InputError, collect_notes
+from voxlex.summary import RunError
 from voxlex_jobs.group.job import Group
 from voxlex_jobs.group.participants import read_sample
 from voxlex_jobs.group.peaks import find_peaks
@@ -150,6 +151,18 @@ def test_encoding_maps_are_tested_too(run, tmp_path):
     np.testing.assert_allclose(ws.open("group").t[0], stats.ttest_1samp(r, 0)[0])
 
 
+def test_an_empty_map_stops_the_test_until_its_subject_is_excluded(run, tmp_path):
+    def erase(subject, image):
+        image.dataobj[subject == "02" and np.indices(image.shape[:3]).sum(axis=0) > 1] = 0
+        return image
+
+    steps = write_study(tmp_path, 4, change=erase) | {"group": GROUP}
+    with pytest.raises(RunError, match="empty for subject 02"):
+        run(steps)
+    ws = run(steps | {"group": {**GROUP, "exclude": {"02": "no map"}}})
+    assert ws.open("group").attrs["subjects"] == ["01", "03", "04"]
+
+
 def shifted(subject, image):
     return image.slicer[1:] if subject == "02" else image
 
@@ -192,12 +205,12 @@ def test_participants_as_people_save_them(tmp_path, change):
     np.testing.assert_array_equal(found.covariates, clean.covariates)
 
 
-def test_gaps_and_other_groups_leave_a_subject_out_with_a_note(tmp_path):
-    text = PARTICIPANTS.replace("24", "n/a").replace("sub-03\tpatient", "sub-03\tsibling")
+def test_a_third_group_is_left_out_with_a_note(tmp_path):
+    text = PARTICIPANTS.replace("sub-03\tpatient\t45", "sub-03\tsibling\tn/a")
     with collect_notes() as notes:
         found = sample(tmp_path, text, covariates=["age"], compare=["patient", "control"])
-    assert found.subjects == ["01", *SUBJECTS[3:]]
-    assert [topic for topic, _ in notes] == ["missing covariate", "other groups"]
+    assert found.subjects == ["01", "02", *SUBJECTS[3:]]
+    assert [topic for topic, _ in notes] == ["other groups"]
 
 
 @pytest.mark.parametrize(
@@ -207,6 +220,8 @@ def test_gaps_and_other_groups_leave_a_subject_out_with_a_note(tmp_path):
         ("sub-99", "02", "subject 02 has more than one row"),
         ("45", "4S", r"line 4, column 'age'.*not a number"),
         ("sub-03\tpatient", "sub-03\tpatinet", "control, patient, patinet"),
+        ("24", "n/a", 'line 3.*subject 02.*exclude = { "02"'),
+        ("sub-03\tpatient", "sub-03\t", "no value for subject 03"),
         ("age", "years", "no column 'age'"),
     ],
 )

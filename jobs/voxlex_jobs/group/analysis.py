@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from voxlex.job import Output
-from voxlex.problems import InputError, note
+from voxlex.problems import note
 from voxlex.results import Result
 from voxlex_jobs.group.design import Alternative, Floats
 from voxlex_jobs.group.participants import Sample
@@ -41,19 +41,14 @@ class Analysis:
     def prepare(
         self, batches: Sequence[Sequence[SubjectMaps]], name: str, voxels: NDArray[np.intp]
     ) -> PermutationTest:
-        subjects, values = stack_maps(list(chain(*batches)), name, voxels)
-        try:
-            return PermutationTest(
-                values,
-                self.sample.design(subjects),
-                permutations=self.permutations,
-                alternative=self.alternative,
-                seed=self.seed,
-                tfce_ijk=self.grid.indices(voxels) if self.correction == "tfce" else None,
-            )
-        except InputError as error:
-            message = f"The {self.dimension} {name!r} has maps in {len(subjects)} subjects. {error}"
-            raise InputError(message, topic=error.topic) from None
+        return PermutationTest(
+            stack_maps(list(chain(*batches)), name, voxels),
+            self.sample.design(),
+            permutations=self.permutations,
+            alternative=self.alternative,
+            seed=self.seed,
+            tfce_ijk=self.grid.indices(voxels) if self.correction == "tfce" else None,
+        )
 
     def output(
         self, tests: Mapping[str, GroupMaps], voxels: NDArray[np.intp], atlas: Result | None
@@ -65,9 +60,7 @@ class Analysis:
             name: ((self.dimension, "voxel"), np.array([getattr(test, name) for test in results]))
             for name in names
         }
-        maxima = np.full((len(results), max(len(test.maxima) for test in results)), np.nan, "f4")
-        for row, test in zip(maxima, results, strict=True):
-            row[: len(test.maxima)] = test.maxima
+        maxima = np.array([test.maxima for test in results], np.float32)
         rows = [self._summary(name, test) for name, test in tests.items()]
         summary = {column: [row[column] for row in rows] for column in rows[0]}
         return Output(
@@ -80,7 +73,7 @@ class Analysis:
                 "alternative": self.alternative,
                 "correction": self.correction,
                 "alpha": self.alpha,
-                "dof": summary["dof"],
+                "dof": results[0].dof,
             },
             metrics={
                 "subjects": len(self.sample.subjects),
@@ -88,7 +81,7 @@ class Analysis:
                 "least_p": min(summary["least_p"]),
             },
             tables={"peaks": self._peaks(tests, voxels, atlas), "group_tests": summary},
-            methods=self._methods(max(results, key=lambda test: test.subjects)),
+            methods=self._methods(results[0]),
         )
 
     def _corrected(self, test: GroupMaps) -> Floats:
@@ -98,7 +91,7 @@ class Analysis:
         return {
             "map": name,
             "tested": self.sample.effect,
-            "n_subjects": test.subjects,
+            "n_subjects": len(self.sample.subjects),
             "dof": test.dof,
             "n_voxels": int(np.count_nonzero(~np.isnan(test.t))),
             "permutations": len(test.maxima) - (not test.exhaustive),
@@ -153,6 +146,6 @@ class Analysis:
             "Hochberg, 1995).",
         }[self.correction].format(self.alpha)
         return (
-            f"At each voxel the {what} over {test.subjects} subjects was tested by a {sides} t "
-            f"test with {count} {draws}{controlled * bool(self.covariates)}. {correction}"
+            f"At each voxel the {what} over {len(self.sample.subjects)} subjects was tested by a "
+            f"{sides} t test with {count} {draws}{controlled * bool(self.covariates)}. {correction}"
         )

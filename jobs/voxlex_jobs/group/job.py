@@ -76,7 +76,7 @@ class Group(Job):
 
     covariates: list[str] = Field([])
     """Columns of `participants` to control for. Numbers are centred, and text becomes
-    indicators. A subject with `n/a` in any column that is used is left out."""
+    indicators."""
 
     atlas: Annotated[Results, Takes("regions")] | None = None
     """A `read.atlas` step, whose labels name the peaks."""
@@ -99,8 +99,8 @@ class Group(Job):
     def check(self, unit: Unit) -> Facts:
         subjects = inputs.by_subject(self.maps)
         names, sample = inputs.map_names(self.maps), self._sample(list(subjects))
-        grid = inputs.shared_grid({name: subjects[name] for name in sample.subjects or subjects})
-        model = sample.design(sample.subjects)
+        grid = inputs.shared_grid({name: subjects[name] for name in sample.subjects})
+        model = sample.design()
         if self.atlas is not None:
             check_regions(self.atlas, grid)
         sides = 2 if self._alternative == "two-sided" else 1

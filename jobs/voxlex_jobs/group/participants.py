@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,10 @@ from voxlex_jobs.inputs.numbers import is_number, is_text
 from voxlex_jobs.inputs.tables import Table, read_table
 
 _IDENTIFIERS = ("participant_id", "subject", "participant", "subject_id")
+
+T = TypeVar("T")
+#: Each subject's row in the table.
+Rows = dict[str, int]
 
 
 class Sample(NamedTuple):
@@ -26,11 +30,8 @@ class Sample(NamedTuple):
     #: (subject, column)
     covariates: Floats
 
-    def design(self, subjects: Sequence[str]) -> Design:
-        """The model for some of the subjects."""
-        rows = match_labels(subjects, self.subjects)
-        tested = None if self.tested is None else self.tested[rows]
-        return design(len(rows), tested=tested, covariates=self.covariates[rows])
+    def design(self) -> Design:
+        return design(len(self.subjects), tested=self.tested, covariates=self.covariates)
 
 
 def read_sample(
@@ -42,24 +43,14 @@ def read_sample(
     slope: str | None,
     covariates: Sequence[str],
 ) -> Sample:
-    """Join subjects to their rows. Those with a gap in a column that is used are left out."""
+    """Join subjects to their rows."""
     if path is None:
         return Sample(list(subjects), "mean", None, np.zeros((len(subjects), 0)))
     table = read_table(path, expect=_IDENTIFIERS)
     rows = _rows(table, subjects)
-    columns = {name: _column(table, name) for name in covariates}
-    if slope:
-        columns[slope] = _present(table.numbers(slope))
-    if groups:
-        columns[groups] = list(table.text(groups))
-    for name, column in columns.items():
-        if gaps := [subject for subject, row in rows.items() if column[row] is None]:
-            note("missing covariate", f"{path}: no {name} for subject {some(gaps)}. Left out.")
-            rows = {subject: row for subject, row in rows.items() if column[row] is not None}
-
     effect, tested = "mean", None
     if groups:
-        member = {subject: str(columns[groups][row]) for subject, row in rows.items()}
+        member = dict(zip(rows, _complete(table, groups, table.text(groups), rows), strict=True))
         first, second = _two_groups(list(member.values()), compare, f"{path}, column {groups!r}")
         if others := [s for s in rows if fold(member[s]) not in (fold(first), fold(second))]:
             note("other groups", f"Subject {some(others)}: neither {first} nor {second}. Left out.")
@@ -67,13 +58,12 @@ def read_sample(
         effect = f"{first} - {second}"
         tested = np.array([fold(member[subject]) == fold(first) for subject in rows], np.float64)
     elif slope:
-        effect = f"slope of {slope}"
-        tested = np.array([columns[slope][row] for row in rows.values()], np.float64)
-    coded = [_code([columns[name][row] for row in rows.values()]) for name in covariates]
+        effect, tested = f"slope of {slope}", _numbers(table, slope, rows)
+    coded = [_covariate(table, name, rows) for name in covariates]
     return Sample(list(rows), effect, tested, np.column_stack([np.zeros((len(rows), 0)), *coded]))
 
 
-def _rows(table: Table, subjects: Sequence[str]) -> dict[str, int]:
+def _rows(table: Table, subjects: Sequence[str]) -> Rows:
     column = table.require(*_IDENTIFIERS)
     listed = [name[4:] if name[:4].lower() == "sub-" else name for name in table.labels(column)]
     if twice := repeated(listed):
@@ -92,23 +82,30 @@ def _rows(table: Table, subjects: Sequence[str]) -> dict[str, int]:
     return dict(zip(subjects, rows, strict=True))
 
 
-def _column(table: Table, name: str) -> list[float | str | None]:
-    """Numbers if most cells are, so that a mistyped age is refused and not taken for a category."""
-    cells = table.cells(name)
-    if sum(map(is_number, cells)) > sum(map(is_text, cells)):
-        return _present(table.numbers(name))
-    return list(table.text(name))
+def _complete(table: Table, name: str, column: Sequence[T | None], rows: Rows) -> list[T]:
+    """The subjects' values in a column, where none may be missing."""
+    if gaps := [subject for subject, row in rows.items() if column[row] is None]:
+        raise InputError(
+            f"{table.place(rows[gaps[0]], name)}: there is no value for subject {some(gaps)}. "
+            f'Fill it in, or put exclude = {{ "{gaps[0]}" = "no {name}" }} in the group step.',
+            topic="missing covariate",
+        )
+    return [value for row in rows.values() if (value := column[row]) is not None]
 
 
-def _present(numbers: Floats) -> list[float | str | None]:
-    return [number if np.isfinite(number) else None for number in numbers.tolist()]
+def _numbers(table: Table, name: str, rows: Rows) -> Floats:
+    column = [number if np.isfinite(number) else None for number in table.numbers(name).tolist()]
+    return np.array(_complete(table, name, column, rows), np.float64)
 
 
-def _code(values: list[float | str | None]) -> Floats:
+def _covariate(table: Table, name: str, rows: Rows) -> Floats:
     """Numbers as they are, and text as an indicator for each value."""
-    if not any(isinstance(value, str) for value in values):
-        return np.array(values, np.float64)
-    levels, codes = np.unique([fold(str(value)) for value in values], return_inverse=True)
+    cells = table.cells(name)
+    # By majority, so that a mistyped age is refused and does not turn ages into categories.
+    if sum(map(is_number, cells)) > sum(map(is_text, cells)):
+        return _numbers(table, name, rows)
+    values = [fold(value) for value in _complete(table, name, table.text(name), rows)]
+    levels, codes = np.unique(values, return_inverse=True)
     return np.eye(len(levels))[codes]
 
 

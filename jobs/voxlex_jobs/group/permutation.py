@@ -47,7 +47,6 @@ class GroupMaps:
     tfce: Floats | None
     #: The greatest t, or TFCE, of each permutation. The first is the observed one.
     maxima: Floats
-    subjects: int
     dof: int
     #: Whether every possible permutation was used.
     exhaustive: bool
@@ -151,7 +150,6 @@ class PermutationTest:
             p_fdr=self._spread(fdr(p)),
             tfce=scores,
             maxima=maxima,
-            subjects=len(self.model.basis),
             dof=self.model.dof,
             exhaustive=self.scheme.exhaustive,
         )

@@ -117,19 +117,23 @@ def any_voxels(batches: Sequence[Sequence[SubjectMaps]], grid: Grid) -> NDArray[
 
 def stack_maps(
     subjects: Sequence[SubjectMaps], name: str, voxels: NDArray[np.intp]
-) -> tuple[list[str], NDArray[np.float32]]:
-    """The subjects who have the map `name`, and its values (subject, voxel), with NaN for gaps."""
-    having = [own for own in subjects if name in own.maps and np.isfinite(own.maps[name]).any()]
-    labels = [own.subject for own in having]
-    if lacking := [own.subject for own in subjects if own.subject not in labels]:
-        note("missing map", f"Subject {some(lacking)}: no map of {name!r}. Left out of its test.")
-    values = np.full((len(having), len(voxels)), np.nan, np.float32)
-    for row, own in zip(values, having, strict=True):
-        row[np.searchsorted(voxels, own.voxels)] = own.maps[name]
+) -> NDArray[np.float32]:
+    """The map `name` of each subject, (subject, voxel), with NaN for gaps."""
+    labels = [own.subject for own in subjects]
+    values = np.full((len(subjects), len(voxels)), np.nan, np.float32)
+    for row, own in zip(values, subjects, strict=True):
+        row[np.searchsorted(voxels, own.voxels)] = own.maps.get(name, np.nan)
     known = np.isfinite(values)
+    if lacking := [labels[row] for row in np.flatnonzero(~known.any(axis=1))]:
+        raise InputError(
+            f"The map of {name!r} is empty for subject {some(lacking)}. The warnings of the step "
+            f'that made it say why. To go on, put exclude = {{ "{lacking[0]}" = "no map" }} in the '
+            "group step.",
+            topic="missing map",
+        )
     counts = known.sum(axis=0)
-    if lost := np.count_nonzero((counts > 0) & (counts < len(having))):
-        alone = np.count_nonzero(~known[:, counts == len(having) - 1], axis=1)
+    if lost := np.count_nonzero((counts > 0) & (counts < len(labels))):
+        alone = np.count_nonzero(~known[:, counts == len(labels) - 1], axis=1)
         worst = f" Subject {labels[alone.argmax()]} alone lacks {alone.max():,}." * bool(
             alone.any()
         )
@@ -138,4 +142,4 @@ def stack_maps(
             f"{name!r} was not tested at {lost:,} of {np.count_nonzero(counts):,} voxels, "
             f"which some subjects lack.{worst}",
         )
-    return labels, values
+    return values

@@ -83,8 +83,7 @@ def _null_figure(result: Result, names: list[str]) -> Figure:
     statistic = {"two-sided": "|{}|", "greater": "{}", "less": "−{}"}[
         result.attrs["alternative"]
     ].format(statistic)
-    for number, (name, row) in enumerate(zip(names, result.read("maximum"), strict=False)):
-        maxima = row[~np.isnan(row)]
+    for number, (name, maxima) in enumerate(zip(names, result.read("maximum"), strict=False)):
         axes = figure.add_subplot(rows, columns, number + 1)
         # A strong effect lies far beyond the null, which a linear axis would squeeze into one bar.
         wide = maxima.min() > 0 and maxima.max() > 5 * np.median(maxima)

@@ -118,7 +118,7 @@ def write_images(images: list[Image], path: Path) -> None:
             path if alone else path.with_name(stem + extension),
             background=0 if is_bold else np.nan,
             seconds=image.sidecar.get("RepetitionTime"),
-            t_dof=image.sidecar.get("DegreesOfFreedom") if image.variable == "t" else None,
+            t_dof=image.sidecar.get("DegreesOfFreedom"),
         )
         about = {"Variable": image.variable, "Labels": image.labels, "Space": grid.space}
         text = json.dumps({**about, **image.sidecar}, indent=2, ensure_ascii=False)
@@ -138,14 +138,11 @@ def stored_images(result: Result) -> Iterator[Image]:
             sidecar["RepetitionTime"] = result.attrs.get("tr")
         elif stacked:
             sidecar |= {"VolumeDimension": stacked[0], "VolumeLabels": _labels(result, stacked[0])}
+        if variable == "t":
+            sidecar["DegreesOfFreedom"] = result.attrs.get("dof")
         for index in np.ndindex(*map(len, named.values())):
             at = dict(zip(named, index, strict=True))
             labels = {**result.labels, **{dim: named[dim][n] for dim, n in at.items()}}
-            if variable == "t" and "dof" in result.attrs:
-                sidecar = {
-                    **sidecar,
-                    "DegreesOfFreedom": np.array(result.attrs["dof"])[index].item(),
-                }
             yield Image(variable, labels, partial(_read, result, variable, at), result, sidecar)
 
 
