@@ -180,11 +180,7 @@ def choose_runs(
         alike = [name for name in named if is_template(name) and same_space(name, space)]
         # "MNI" stands for any of its templates; the name of one of them stands for no other.
         runs = _having(runs, "space", alike if space.upper() == "MNI" and alike else [space])
-    # fMRIPrep's main output is wanted before its extras, the echoes' combination before an echo,
-    # and the magnitude before the phase.
-    runs = _preferring(runs, "desc", {"preproc"})
-    runs = _preferring(runs, "echo", {None})
-    runs = _preferring(runs, "part", {None, "mag"})
+    runs = preferred(runs)
     _require_one(runs, "space", 'space = "{}"')
     for key in _VERSIONS:
         _require_one(runs, key, f'entities = {{{{ {key} = "{{}}" }}}}')
@@ -194,7 +190,16 @@ def choose_runs(
         note("runs left out", f"These runs lack the chosen kind of image: {some(names)}.")
     chosen = sorted(runs, key=lambda run: (natural_key(run.subject), natural_key(run.label)))
     declared = space if space and named == {NATIVE} else NATIVE if len(named) > 1 else UNKNOWN
+    if is_template(declared):
+        note("space declared", f"The images' names give no space. They are taken to be in {space}.")
     return chosen, runs[0].image.entities.get("space", declared)
+
+
+def preferred(runs: Sequence[Run]) -> Sequence[Run]:
+    """Where there is a choice: fMRIPrep's main output, combined echoes, and the magnitude."""
+    for key, values in (("desc", {"preproc"}), ("echo", {None}), ("part", {None, "mag"})):
+        runs = [run for run in runs if run.image.entities.get(key) in values] or runs
+    return runs
 
 
 def unused_events(runs: Sequence[Run]) -> list[str]:
@@ -263,10 +268,6 @@ def _having(runs: Sequence[Run], key: str, values: Sequence[str]) -> list[Run]:
             topic="BIDS names",
         )
     return [run for run in runs if _value(run, key) in values]
-
-
-def _preferring(runs: Sequence[Run], key: str, values: Collection[str | None]) -> Sequence[Run]:
-    return [run for run in runs if run.image.entities.get(key) in values] or runs
 
 
 def _require_one(runs: Sequence[Run], key: str, setting: str) -> None:
