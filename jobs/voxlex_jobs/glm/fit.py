@@ -136,9 +136,10 @@ class Model:
         squares = np.maximum(total - _dot(fitted, fitted), 1e-7 * total)
         lag1 = 0 * squares
         if self.noise == "ar1":
-            weighted = self._eigenvalues[:, None] / 2 * fitted
+            weighted = fitted * (self._eigenvalues[:, None] * np.float32(0.5))
             weighted += moments[self.rank + 1 : -2]
             lag1 = np.clip((_dot(y[1:], y[:-1]) - _dot(fitted, weighted)) / squares, -1, 1)
+            lag1[squares < 1e-5 * total] = 0  # Such residuals are mostly rounding.
         sd = np.sqrt(np.maximum(total / np.float32(self.kept.sum()) - mean**2, 0)) * abs(slope)
         level = ((origin + mean) * slope + offset + 0 * sd).astype(np.float32)
         return Projection(moments, squares, Survey(level, sd, lag1))

@@ -1,14 +1,14 @@
 """The `glm` job."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
 from voxlex.job import Cost, Facts, Job, Output, Unit
 from voxlex.parameters import Takes
-from voxlex.problems import InputError, some, suggest
-from voxlex.results import Results
+from voxlex.problems import InputError, note, some, suggest
+from voxlex.results import Results, describe
 from voxlex.store import VOXEL_CHUNK
 from voxlex.tasks import Tasks
 from voxlex_jobs.bids.job import Labels
@@ -16,7 +16,7 @@ from voxlex_jobs.glm.expressions import contrast_weights
 from voxlex_jobs.glm.graph import add_fit
 from voxlex_jobs.glm.specification import matching, specify
 from voxlex_jobs.inputs.grids import Grid
-from voxlex_jobs.inputs.labels import natural_sorted
+from voxlex_jobs.inputs.labels import fold, natural_sorted
 from voxlex_jobs.patterns.kind import pattern_facts
 
 Expression = Annotated[str, Field(min_length=1, max_length=20_000)]
@@ -99,26 +99,24 @@ class Glm(Job):
             ],
             "other_conditions": natural_sorted(set(facts["conditions"]) - set(stimuli)),
             "volumes": facts["volumes"],
+            "labels": unit.labels,
         }
 
     def check_together(self, facts: Iterable[Facts]) -> None:
-        if not (self.nuisance_conditions or self.ignore_conditions or self.contrasts):
-            return
-        found: set[str] = set()
-        estimated: set[str] = set()
-        for run in facts:
-            found.update(run["stimuli"], run["other_conditions"])
-            estimated.update(run["estimated"])
-        conditions, problems = natural_sorted(found), []
-        for parameter in ("nuisance_conditions", "ignore_conditions"):
-            problems += [
-                f"`{parameter}` has {name!r}, which no run's events have. {suggest(name, found)}"
-                for name in getattr(self, parameter)
-                if not any(matching([name], [condition]) for condition in conditions)
-            ]
-        for name in natural_sorted(self.contrasts.keys() - estimated):
-            weights = contrast_weights(self.contrasts[name], conditions)
-            unknown = [label for label in weights if not matching([label], conditions)]
+        runs = list(facts)
+        _note_absent_stimuli(runs)
+        found = {name for run in runs for name in (*run["stimuli"], *run["other_conditions"])}
+        problems = [
+            f"`{parameter}` has {name!r}, which no run's events have. {suggest(name, found)}"
+            for parameter in ("nuisance_conditions", "ignore_conditions")
+            for name in getattr(self, parameter)
+            if not any(matching([name], [condition]) for condition in found)
+        ]
+        for name in self.contrasts:
+            if any(name in run["estimated"] for run in runs):
+                continue
+            weights = contrast_weights(self.contrasts[name], sorted(found))
+            unknown = [label for label in weights if fold(label) not in map(fold, found)]
             problems.append(
                 f"The contrast {name!r} names {some(map(repr, unknown))}, which no run's events "
                 f"have. {suggest(unknown[0], found)}"
@@ -137,3 +135,19 @@ class Glm(Job):
 
     def graph(self, unit: Unit, tasks: Tasks) -> Output:
         return add_fit(self, unit, tasks)
+
+
+def _note_absent_stimuli(runs: Sequence[Facts]) -> None:
+    shown: dict[str, dict[str, str]] = {}
+    for run in runs:
+        shown.setdefault(run["labels"]["subject"], {}).update((fold(s), s) for s in run["stimuli"])
+    for run in runs:
+        own = set(map(fold, (*run["stimuli"], *run["other_conditions"])))
+        if absent := [
+            name for key, name in shown[run["labels"]["subject"]].items() if key not in own
+        ]:
+            note(
+                "stimuli absent",
+                f"The events of {describe(run['labels'])} lack these stimuli of the subject's "
+                f"other runs, which are NaN there: {some(absent)}.",
+            )

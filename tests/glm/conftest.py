@@ -1,0 +1,1 @@
+from bids_data import dataset  # noqa: F401
