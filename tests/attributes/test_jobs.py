@@ -48,9 +48,9 @@ def test_two_subjects_to_their_lattices(run, cli, tmp_path):
 
     stored = workspace.open("context").sel(subject="01", region="all")
     plain = learn_attributes(responses.astype(np.float32), [2, 3, 4], folds=3)
-    np.testing.assert_allclose(stored["score"].sel(k=3), plain.gains[3], rtol=1e-4)
-    np.testing.assert_allclose(stored["features"].sel(k=3)[:3], plain.fits[3].features, rtol=1e-3)
-    assert stored["probability"].sel(k=2).notnull().all("object").values.tolist() == [1, 1, 0, 0]
+    np.testing.assert_allclose(stored["score"].sel(count=3), plain.scores[3], rtol=1e-4)
+    np.testing.assert_allclose(stored["features"].sel(count=3)[:3], plain.fits[3].features, rtol=1e-3)
+    assert stored["probability"].sel(count=2).notnull().all("object").values.tolist() == [1, 1, 0, 0]
     cli("export", "context", tmp_path / "out/c.cxt")
     assert (tmp_path / "out/c_sub-02_region-all.cxt").read_text().startswith("B\n\n24\n2\n")
     cli("export", "context", tmp_path / "out/c.png")
@@ -100,7 +100,7 @@ def test_noise_gives_nothing_although_the_best_of_many_voxels_were_selected(run,
 
     # Had the folds kept the voxels chosen on all runs, they would have scored much higher.
     kept = workspace.open("stable")["selected"].to_numpy()[0, 0]
-    leaky = learn_attributes(responses[..., kept], [1], folds=4).gains[1].mean()
+    leaky = learn_attributes(responses[..., kept], [1], folds=4).scores[1].mean()
     assert leaky > workspace.table("context", "attribute_counts")["score"][0] + 5
 
 
@@ -119,5 +119,7 @@ def test_refusals(run, tmp_path, options, message):
 
 def test_the_study_of_real_nouns(run, shared):
     workspace = run(shared / "studies/lattice.toml")
-    assert workspace.table("order")["k"].tolist() == [2, 3, 4, 5, 6, 7, 8]
+    order = workspace.table("order")
+    assert order["k"].tolist() == [2, 3, 4, 5, 6, 7, 8]
+    assert order["chosen"].sum() == 1 and (order["p"] < 0.01).all()
     assert len(workspace.table("lattice")) == workspace.metrics("lattice")["concepts"].item()

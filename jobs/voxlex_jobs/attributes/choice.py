@@ -5,7 +5,7 @@ is fitted on its own, so `learn_attributes` loops over what the job hands to a c
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 import numpy as np
@@ -13,6 +13,9 @@ from numpy.typing import NDArray
 
 from voxlex_jobs.attributes.baselines import Decomposition, baseline_attributes
 from voxlex_jobs.attributes.evidence import Baseline, Centred, Evidence, Floats
+
+#: A likelihood ratio of 1,000, squared because each two runs meet in two folds.
+DECISIVE = 2 * np.log(1000)
 
 
 @dataclass(frozen=True)
@@ -51,8 +54,10 @@ class Fit:
     #: (stimuli, attributes) and (attributes, voxels)
     probability: Floats
     features: Floats
-    #: On the split's held-out runs, in nats. NaN if it has none.
-    score: float
+    #: On held-out runs, in nats: what counts are compared by, and the log-likelihood that the
+    #: predicted patterns gain over the baseline.
+    score: float = np.nan
+    gain: float = np.nan
 
 
 @dataclass(frozen=True)
@@ -80,27 +85,28 @@ class Learner:
             return _fit_baseline(split, count, self.method)
         from voxlex_jobs.attributes.vbem import fit_attributes
 
-        train, test, score = split.train, split.test, np.nan
+        train, test = split.train, split.test
         posterior = fit_attributes(train, count, search=self.search, seed=[self.seed, count])
-        if test is not None:
-            share = test.freedom / max(train.freedom, 1) if self.score == "predictive" else 1
-            score = posterior.expected_log_likelihood(test) - share * posterior.divergence()
-        return Fit(posterior.probability.T, posterior.features * train.scale, score)
+        fit = Fit(posterior.probability.T, posterior.features * train.scale)
+        if test is None:
+            return fit
+        share = test.freedom / max(train.freedom, 1) if self.score == "predictive" else 1
+        score = posterior.expected_log_likelihood(test) - share * posterior.divergence()
+        return replace(fit, score=score, gain=test.gain(fit.probability @ posterior.features))
 
 
 def _fit_baseline(split: Split, count: int, method: Decomposition) -> Fit:
-    """The score is the held-out log-likelihood that a regression on the attributes gains."""
+    """The score is the gain of a regression on the attributes."""
     train, test = split.train, split.test
     context, features = np.zeros((len(train.design), count)), np.zeros((count, len(train.scale)))
     if count and split.presentations:
         found, maps = baseline_attributes(split.presentations, count, method=method)
         context[:, : len(maps)], features[: len(maps)] = found, maps
     if test is None:
-        return Fit(context, features, np.nan)
+        return Fit(context, features)
     weights = np.linalg.lstsq(context.T @ train.design @ context, context.T @ train.sums)[0]
-    predicted = context @ weights
-    score = np.vdot(train.noise.weigh(predicted), test.sums - test.design @ predicted / 2)
-    return Fit(context, features, float(score))
+    gain = test.gain(context @ weights)
+    return Fit(context, features, gain, gain)
 
 
 @dataclass(frozen=True)
@@ -108,7 +114,8 @@ class Attributes:
     """The fit on all runs for each count, and the choice among them."""
 
     fits: dict[int, Fit]
-    #: For each count, each fold's score less that of no attributes. Empty without folds.
+    #: For each count, each fold's score less that of no attributes, and its gain.
+    scores: dict[int, Floats]
     gains: dict[int, Floats]
     #: For each count, how each attribute correlates between halves of the runs, or NaN.
     stability: dict[int, Floats]
@@ -117,31 +124,41 @@ class Attributes:
     def of(cls, fits: Sequence[dict[int, Fit]], splits: Splits) -> Self:
         """From each split's fits by count. Those of folds include count 0."""
         whole, folds, halves = fits[0], fits[1 : splits.folds + 1], fits[splits.folds + 1 :]
-        gains = {k: np.array([fold[k].score - fold[0].score for fold in folds]) for k in whole}
+        scores = {k: np.array([fold[k].score - fold[0].score for fold in folds]) for k in whole}
+        gains = {k: np.array([fold[k].gain for fold in folds]) for k in whole}
         stability = {
             k: repeatability(fit.probability, *(half[k].probability for half in halves))
             if halves
             else np.full(k, np.nan)
             for k, fit in whole.items()
         }
-        return cls(whole, gains, stability)
+        return cls(whole, scores, gains, stability)
+
+    @property
+    def best(self) -> int:
+        return max(self.scores, key=lambda count: self.scores[count].sum())
 
     @property
     def found(self) -> bool:
-        """False if no count predicts held-out runs better than the baseline alone."""
-        return any(gain.sum() > 0 or not len(gain) for gain in self.gains.values())
+        """Whether the best count predicts held-out runs better than the baseline alone.
+
+        The score's charge for complexity can outweigh a weak but real signal. So it also counts
+        if the gain is decisive, and stands three standard errors above zero.
+        """
+        score, gain = self.scores[self.best], self.gains[self.best]
+        if not len(score) or score.sum() > 0:
+            return True
+        return bool(gain.sum() > max(DECISIVE, 3 * gain.std(ddof=1) * len(gain) ** 0.5))
 
     @property
     def chosen(self) -> int:
         """The only count asked for. Among several, the best, or 0 if nothing was found."""
-        best = max(self.gains, key=lambda count: self.gains[count].sum())
-        return best if self.found or len(self.fits) == 1 else 0
+        return self.best if self.found or len(self.fits) == 1 else 0
 
     @property
     def context(self) -> NDArray[np.bool_]:
         """(stimuli, attributes) for the chosen count."""
-        fit = self.fits.get(self.chosen, next(iter(self.fits.values())))
-        return fit.probability[:, : self.chosen] > 0.5
+        return self.fits[self.best].probability[:, : self.chosen] > 0.5
 
 
 def learn_attributes(

@@ -121,6 +121,10 @@ class Evidence:
         moments = (centred.design, centred.values.sum(0), centred.squares, float(np.sum(along**2)))
         return cls(*moments, centred.freedom, scale, noise, centred.baseline)
 
+    def gain(self, patterns: Floats) -> float:
+        """The log-likelihood that (stimuli, voxels) predictions add to the baseline's."""
+        return float(np.vdot(self.noise.weigh(patterns), self.sums - self.design @ patterns / 2))
+
     @property
     def rate(self) -> float:
         """Where the prior on features starts: the inverse of the spread of the stimulus means."""

@@ -52,8 +52,8 @@ class Learn(Job):
     patterns: PatternsInput
     """The responses. A selection is made again without the runs that each fold holds out."""
     attributes: Counts = Field(list(range(2, 11)))
-    """How many attributes to learn, or several counts to choose from by cross-validation. If none
-    of several predicts held-out runs better than the baseline alone, the context has no
+    """How many attributes to learn, or several counts to choose from by cross-validation. If the
+    best of several predicts held-out runs no better than the baseline alone, the context has no
     attributes. The fit for every count is kept."""
     folds: int = Field(12, ge=2, le=1000)
     """Runs are dealt into this many folds, or into one each if they are fewer."""
@@ -87,8 +87,8 @@ class Learn(Job):
             and not Splits.of(runs, self.folds, least_runs=facts.least_runs).folds
         ):
             raise InputError(
-                f"{facts.whose} has {runs} run{'s' * (runs > 1)}. To choose among counts, each fold "
-                f"must hold a run out and keep {facts.least_runs}. Give one count, such as "
+                f"{facts.whose} has {runs} run{'s' * (runs > 1)}. To choose among counts, each "
+                f"fold must hold a run out and keep {facts.least_runs}. Give one count, such as "
                 "attributes = 4, or more runs or folds.",
                 topic="too few runs",
             )
@@ -131,8 +131,8 @@ class Learn(Job):
         voxels = max(map(len, whole.values()), default=0)
         if not 0 < patterns.present.size * voxels <= MAX_VALUES:
             raise InputError(
-                f"{patterns.whose} has {patterns.present.size:,} patterns of {voxels:,} voxels, and "
-                f"attributes are learned from 1 to {MAX_VALUES:,} values. Select a few hundred "
+                f"{patterns.whose} has {patterns.present.size:,} patterns of {voxels:,} voxels, "
+                f"and attributes are learned from 1 to {MAX_VALUES:,} values. Select a few hundred "
                 "voxels first, with select.activity or select.stability.",
                 topic="limit",
             )

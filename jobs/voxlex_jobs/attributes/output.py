@@ -21,7 +21,7 @@ def context_output(
     counts = sorted({count for own in learned.values() for count in own.fits})
     voxels = np.unique(np.concatenate([columns[region] for region in learned]))
     chosen = [own.chosen for own in learned.values()]
-    folds = max(len(gain) for own in learned.values() for gain in own.gains.values())
+    folds = max(len(own.scores[own.best]) for own in learned.values())
     each, objects = (len(learned), len(counts)), int(seen.sum())
     present = np.zeros((len(learned), objects, max(chosen)), np.bool_)
     probability = np.full((*each, objects, counts[-1]), np.nan, np.float32)
@@ -31,29 +31,29 @@ def context_output(
     for region, (name, own) in enumerate(learned.items()):
         present[region, :, : own.chosen] = own.context
         for count, fit in own.fits.items():
-            at, gain = (region, counts.index(count)), own.gains[count]
+            at, scores = (region, counts.index(count)), own.scores[count]
             probability[at][:, :count], stability[at][:count] = (
                 fit.probability,
                 own.stability[count],
             )
             features[at][:count, np.searchsorted(voxels, columns[name])] = fit.features
-            score[at] = gain
-            mean, error = (gain.mean(), gain.std(ddof=1) / folds**0.5) if folds else (np.nan,) * 2
-            rows.append(
-                (name, count, count == own.chosen, mean, error, own.stability[count].mean())
-            )
+            score[at] = scores
+            figures = [np.nan] * 3
+            if folds:
+                figures = [scores.mean(), scores.std(ddof=1) / folds**0.5, own.gains[count].mean()]
+            rows.append((name, count, count == own.chosen, *figures, own.stability[count].mean()))
 
     names = np.array([f"m{index}" for index in range(counts[-1])], object)
-    titles = ("region", "k", "chosen", "score", "score_sem", "stability")
+    titles = ("region", "k", "chosen", "score", "score_sem", "gain", "stability")
     repeats = np.concatenate([own.stability.get(own.chosen, []) for own in learned.values()])
     arrays: dict[str, Any] = {
         "present": (("region", "object", "attribute"), present),
         "chosen": (("region",), chosen),
         "found": (("region",), [own.found for own in learned.values()]),
-        "probability": (("region", "k", "object", "feature"), probability),
-        "features": (("region", "k", "feature", "voxel"), features),
-        "stability": (("region", "k", "feature"), stability),
-        "score": (("region", "k", "fold"), score),
+        "probability": (("region", "count", "object", "feature"), probability),
+        "features": (("region", "count", "feature", "voxel"), features),
+        "stability": (("region", "count", "feature"), stability),
+        "score": (("region", "count", "fold"), score),
     }
     return Output(
         arrays=arrays,
@@ -61,7 +61,7 @@ def context_output(
             "region": list(learned),
             "object": np.array(patterns.stimuli, object)[seen],
             "attribute": names[: max(chosen)],
-            "k": counts,
+            "count": counts,
             "feature": names,
             **patterns.take(voxels).coords(),
         },

@@ -97,10 +97,10 @@ def _orient(problem: Problem, context: Floats) -> NDArray[np.bool_]:
 
 @kernel(fastmath=REORDER)
 def _refit(problem: Problem, state: State, sweeps: int) -> tuple[float, Floats, Floats]:
-    """Update the features. Returns the log posterior up to a constant, H, and each attribute's slack.
+    """Update the features. Returns the log posterior up to a constant, H, and the slack.
 
-    Features fit some of each stimulus's noise, which holds that stimulus to its row. The slack is
-    how much of H[k, k] is owed to this: about the number of voxels in use over C[k, k].
+    Features fit some of each stimulus's noise, which holds that stimulus to its row. Attribute k's
+    slack is how much of H[k, k] is owed to this: about the number of voxels in use over C[k, k].
     """
     context, spread, features = state
     gram, drive = dots(context, spread), product(context, problem.weighted)
@@ -144,7 +144,7 @@ def _anneal(
 
 @kernel(fastmath=REORDER)
 def _best_rows(problem: Problem, state: State, overlap: Floats, slack: Floats, width: int) -> bool:
-    """Give each stimulus the best of 2^width rows, visited in Gray-code order. True if any moved."""
+    """Give each stimulus the best of 2^width rows, in Gray-code order. True if any moved."""
     design, context = problem.design, state.context
     pulls, count = dots(state.features, problem.weighted), len(context)
     width, moved = min(width, count), False

@@ -43,10 +43,10 @@ def chosen_counts(result: Result) -> list[int]:
 
 def fitted_counts(result: Result, region: int) -> list[int]:
     """Every number of attributes for which a region has a context."""
-    if "k" not in result:
+    if "count" not in result:
         return [chosen_counts(result)[region]]
     fitted = result.read("probability", region=slice(region, region + 1), feature=slice(0, 1))
-    return list(result.read("k")[~np.isnan(fitted[0]).all(axis=(1, 2))].tolist())
+    return list(result.read("count")[~np.isnan(fitted[0]).all(axis=(1, 2))].tolist())
 
 
 def read_cells(result: Result, region: int, count: int | None = None) -> NDArray[np.bool_]:
@@ -54,8 +54,8 @@ def read_cells(result: Result, region: int, count: int | None = None) -> NDArray
     chosen, here = chosen_counts(result)[region], slice(region, region + 1)
     if count is None or count == chosen:
         return np.asarray(result.read("present", region=here, attribute=slice(chosen))[0])
-    at = result.read("k").tolist().index(count)
-    probability = result.read("probability", region=here, k=slice(at, at + 1), feature=slice(count))
+    at = result.read("count").tolist().index(count)
+    probability = result.read("probability", region=here, count=slice(at, at + 1), feature=slice(count))
     return np.asarray(probability[0, 0] > 0.5)
 
 

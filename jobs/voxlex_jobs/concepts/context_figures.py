@@ -26,8 +26,8 @@ def figures(results: Results) -> Iterator[tuple[str, Figure]]:
             if (grid := grid_of(first.attrs)) and first.job != "attributes.threshold":
                 from voxlex_jobs.maps.slices import value_slices
 
-                at = first.read("k").tolist().index(count)
-                maps = first.read("features", region=slice(region, region + 1), k=slice(at, at + 1))
+                at = first.read("count").tolist().index(count)
+                maps = first.read("features", region=slice(region, region + 1), count=slice(at, at + 1))
                 named = dict(zip(first.read("feature")[: min(count, 8)], maps[0, 0], strict=False))
                 figure = value_slices(named, first.read("voxel"), grid, label="Feature")
                 yield f"What each attribute adds to the response, in {whose}.", figure
@@ -66,9 +66,9 @@ def _cross_table(result: Result, region: int, whose: str) -> tuple[str, Figure]:
     context, most = load_context(result, region), 10 * MOST_NAMED
     cells = context.present[:most, :most].astype(np.float32)
     order, shading = np.arange(len(cells)), "Dark cells are present"
-    if "k" in result:
-        at = result.read("k").tolist().index(context.present.shape[1])
-        fit = result.read("probability", region=slice(region, region + 1), k=slice(at, at + 1))
+    if "count" in result:
+        at = result.read("count").tolist().index(context.present.shape[1])
+        fit = result.read("probability", region=slice(region, region + 1), count=slice(at, at + 1))
         cells = fit[0, 0, : len(cells), : cells.shape[1]]
         order, shading = np.lexsort((cells > 0.5).T[::-1]), "Shade is probability, from 0 to 1"
     width, height = (min(side, MOST_NAMED) * 0.11 for side in cells.shape)

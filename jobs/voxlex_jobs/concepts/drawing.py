@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 from html import escape
+from itertools import pairwise
 from math import ceil, sqrt
 
 import numpy as np
@@ -164,7 +165,7 @@ def _curve(
     first, last = route[0], route[-1]
     points = [(layout.x[first], middles[layout.layer[first]] + boxes[first].height / 2)]
     codes = [Path.MOVETO]
-    for upper, lower in zip(route, route[1:], strict=False):
+    for upper, lower in pairwise(route):
         row, (x0, x1) = layout.layer[upper], layout.x[[upper, lower]]
         y0, y1 = middles[row] + heights[row] / 2, middles[row + 1] - heights[row + 1] / 2
         bend = (y1 - y0) / 3

@@ -20,9 +20,9 @@ if TYPE_CHECKING:
 class ContextKind(Kind):
     """`present(subject, region, object, attribute)`, of which a region uses `chosen` attributes.
 
-    A learned context also keeps the fit for every number of attributes k:
-    `probability(region, k, object, feature)`, `features(region, k, feature, voxel)`,
-    `stability(region, k, feature)` between halves of the runs, and `score(region, k, fold)`.
+    A learned context also keeps the fit for every count of attributes:
+    `probability(region, count, object, feature)`, `features(region, count, feature, voxel)`,
+    `stability(region, count, feature)` between halves of the runs, and `score(region, count, fold)`.
     """
 
     quality = ("attributes", "stability")

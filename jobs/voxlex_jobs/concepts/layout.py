@@ -31,7 +31,7 @@ class Layout:
 
 
 def lay_out(widths: Sequence[float], edges: Sequence[tuple[int, int]], *, gap: float) -> Layout:
-    """Place boxes that are numbered downwards, so that each edge (upper, lower) has upper < lower."""
+    """Place boxes that are numbered downwards: each edge (upper, lower) has upper < lower."""
     layer = [0] * len(widths)
     for upper, lower in sorted(edges):
         layer[lower] = max(layer[lower], layer[upper] + 1)

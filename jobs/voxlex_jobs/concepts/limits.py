@@ -5,7 +5,7 @@ MAX_CELLS = 1_000_000_000
 MAX_OBJECTS = 5_000_000
 MAX_ATTRIBUTES = 100_000
 
-#: The default for `max_concepts`. Wide contexts stop sooner, when their intents fill this many bytes.
+#: The default for `max_concepts`. Wide contexts stop sooner, when intents fill this many bytes.
 MAX_CONCEPTS = 20_000_000
 MAX_INTENT_BYTES = 4_000_000_000
 

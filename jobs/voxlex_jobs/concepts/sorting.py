@@ -14,7 +14,7 @@ GAPS = np.array([1, 4, 10, 23, 57, 132, 301, *(int(701 * 2.25**power) for power 
 def ascending(numbers: Words, rows: int) -> NDArray[np.int64]:
     """The order that sorts the first `rows` of (rows, words), whose last word is the highest.
 
-    A key holds the start of its row above the row's index. Rows whose starts tie are compared whole.
+    A key holds the start of its row above the row's index. Rows that tie on it are compared whole.
     """
     index_bits = len(numbers).bit_length()
     sample = numbers[:: len(numbers) // 256 + 1]
@@ -56,7 +56,7 @@ def _bisect(numbers: Words, wanted: Words, found: NDArray[np.int64]) -> None:
 def _make_keys(numbers: Words, rice: int, index_bits: np.uint64, keys: Words) -> None:
     """The start of a sparse row would be mostly zeros, so its gaps are Rice-coded instead.
 
-    A gap g becomes g >> rice zeros, a one, and the complement of g's low bits. That keeps the order.
+    A gap g becomes g >> rice zeros, a one, and the complement of g's low bits. Order is kept.
     """
     width, low = numbers.shape[1], (1 << rice) - 1
     for row in range(len(numbers)):
