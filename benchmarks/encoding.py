@@ -15,6 +15,7 @@ from sklearn.linear_model import Ridge, RidgeCV
 from harness import SHARED, Race, Table, best_of, peer
 from voxlex import Workspace
 from voxlex.store import VOXEL_CHUNK, blocks
+from voxlex_jobs.encoding import whitening
 from voxlex_jobs.encoding.pairs import (
     leave_two_out,
     residual_makers,
@@ -23,7 +24,7 @@ from voxlex_jobs.encoding.pairs import (
     with_selected_voxels,
 )
 from voxlex_jobs.encoding.ridge import PENALTIES, held_out_correlation, scaled, splits
-from voxlex_jobs.patterns.arrays import run_mean, zscore
+from voxlex_jobs.patterns.arrays import run_mean
 from voxlex_jobs.selection.holdout import Holdout
 from voxlex_jobs.selection.rule import Rule, Stage
 from voxlex_jobs.stats.permutations import Orders, p_value
@@ -100,13 +101,17 @@ def speed():
             assert np.corrcoef(some, ours[:1000])[0, 1] > 0.95
 
 
-def noise_study(seed, *, selected=False, shared=0.0, within=False):
+def noise_study(seed, *, selected=False, shared=0.0, whiten=True):
     """Accuracy, p and mean r for 4 runs × 20 stimuli × 200 voxels; features carry 5 categories."""
     rng, category = np.random.default_rng(seed), np.arange(20) // 4
     x = scaled(rng.normal(size=(5, 8))[category] + rng.normal(size=(20, 8)))
     response = rng.normal(size=(4, 20, 200)) + shared * rng.normal(size=(4, 5, 200))[:, category]
-    y, pairs, makers = zscore(run_mean(response)), stimulus_pairs(20), residual_makers(x)
-    orders = Orders(20, 39, seed=seed, blocks=category if within else None)[:]
+    noise = whitening.noise_correlation(response)
+    if whiten and abs(whitening.alignment(noise, x)) >= whitening.ALIGNED:
+        response = whitening.whiten(response, whitening.whitener(noise))
+    y = run_mean(response) - response.mean(axis=(0, 1))
+    pairs, makers = stimulus_pairs(20), residual_makers(x)
+    orders = Orders(20, 39, seed=seed)[:]
     if selected:
         rule = Rule((Stage("stability", {"all": 20}),))
         voxels = rule.apply(response, Holdout.of_stimuli(pairs, n_runs=4))["all"]
@@ -119,10 +124,12 @@ def noise_study(seed, *, selected=False, shared=0.0, within=False):
 def chance():
     table = Table("Noise", "Studies", "Accuracy ± SE", "p ≤ 0.05", "Mean r")
     for name, studies, options in [
-        ("Independent", 4000, {}),
+        ("Independent", 3000, {}),
         ("Independent, 20 of 200 voxels selected", 1000, {"selected": True}),
-        ("Shared within category blocks", 1000, {"shared": 0.5}),
-        ("The same, with `blocks`", 4000, {"shared": 0.5, "within": True}),
+        ("Shared within category blocks (SD 0.15)", 1000, {"shared": 0.15}),
+        ("Shared within category blocks (SD 0.5)", 1000, {"shared": 0.5}),
+        ("The same, 20 voxels selected", 1000, {"shared": 0.5, "selected": True}),
+        ("The same, all voxels, `whiten = false`", 1000, {"shared": 0.5, "whiten": False}),
     ]:
         accuracy, p, r = np.transpose([noise_study(seed, **options) for seed in range(studies)])
         mean = f"{accuracy.mean():.3f} ± {accuracy.std() / studies**0.5:.3f}"

@@ -46,7 +46,7 @@ def test_the_job_equals_the_plain_functions_and_is_pinned(run, study, monkeypatc
     monkeypatch.setattr(load, "BLOCK_BYTES", 4 * 54 * 50)
     workspace = run(study | {"encode": encode()})
     row, r = workspace.table("encode").iloc[0], workspace.open("encode").r.values[0, 0]
-    x, y = scaled(FEATURES), zscore(planted().mean(axis=0, dtype=float))
+    x, y = scaled(FEATURES), planted().mean(axis=0, dtype=float)
     assert row.accuracy == leave_two_out(x, y)
     np.testing.assert_allclose(r, held_out_correlation(splits(x, repeats=4), y), atol=1e-4)
     assert job.Encode.version == 1
@@ -59,7 +59,11 @@ def test_the_job_equals_the_plain_functions_and_is_pinned(run, study, monkeypatc
 def test_voxels_are_selected_without_the_held_out_pair(run, study, tmp_path, monkeypatch):
     monkeypatch.setattr(job, "PAIRS_PER_TASK", 60)
     kept = {"job": "select.stability", "patterns": "@patterns", "regions": "@atlas", "voxels": 12}
-    steps = {"atlas": files.atlas(tmp_path), "kept": kept, "encode": encode(patterns="@kept")}
+    steps = {
+        "atlas": files.atlas(tmp_path),
+        "kept": kept,
+        "encode": encode(patterns="@kept", standardize="voxel"),
+    }
     table = run(study | steps).table("encode").set_index("region")
     response = planted()[:, :, :40]
     voxels = [
@@ -90,7 +94,7 @@ def test_subjects_share_their_permutations_for_a_test_of_the_mean(run, study, tm
     assert (summary.accuracy, summary.p) == (null[0], np.mean(null >= null[0]))
 
 
-def test_shuffling_within_blocks_discounts_noise_that_blocks_share(run, tmp_path):
+def test_noise_that_blocks_share_is_not_taken_for_signal(run, tmp_path):
     rng, category = np.random.default_rng(0), np.arange(18) // 6
     noise = rng.normal(size=(3, 3, 120))[:, category] + rng.normal(size=(3, 18, 120))
     steps = {
@@ -98,8 +102,25 @@ def test_shuffling_within_blocks_discounts_noise_that_blocks_share(run, tmp_path
         "features": features(tmp_path / "features.tsv", FEATURES + 3 * np.eye(3)[category]),
         "category": features(tmp_path / "category.tsv", np.eye(3)[category]),
     }
-    workspace = run(steps | {"free": encode(), "within": encode(blocks="@category")})
-    assert workspace.table("free").p[0] == 0.01 and workspace.table("within").p[0] > 0.05
+    steps |= {
+        "kept": {"job": "select.stability", "patterns": "@patterns", "voxels": 30},
+        "default": encode(),
+        "selected": encode(patterns="@kept"),
+        "plain": encode(whiten=False),
+        "within": encode(whiten=False, blocks="@category"),
+    }
+    workspace = run(steps)
+    p = {name: workspace.table(name).p[0] for name in ("default", "selected", "within", "plain")}
+    assert p.pop("plain") == 0.01 and min(p.values()) > 0.05
+    assert "It was whitened" in files.notes(workspace, "default")
+
+
+def test_whitening_keeps_signal_and_missing_rows(run, study, tmp_path):
+    response = planted()
+    response[1, 4] = np.nan
+    study["patterns"] = files.images(tmp_path / "gap", response)
+    workspace = run(study | {"encode": encode(whiten=True)})
+    assert workspace.table("encode").accuracy[0] > 0.85 and workspace.metrics("encode").whitened[0]
 
 
 def test_features_of_other_stimuli_are_refused(run, study, tmp_path):

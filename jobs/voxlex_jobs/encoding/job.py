@@ -7,6 +7,7 @@ from pydantic import Field
 
 from voxlex.job import Cost, Job, Output, Unit
 from voxlex.parameters import Takes
+from voxlex.problems import InputError
 from voxlex.results import Results
 from voxlex.store import blocks as slices
 from voxlex.tasks import Tasks
@@ -15,6 +16,7 @@ from voxlex_jobs.encoding.pairs import BATCH_BYTES
 from voxlex_jobs.encoding.ridge import PENALTIES
 from voxlex_jobs.features.load import covered_stimuli
 from voxlex_jobs.patterns.load import BLOCK_BYTES
+from voxlex_jobs.rdm.folds import Standardize
 from voxlex_jobs.selection.access import PatternsInput, open_subject, subject_facts
 from voxlex_jobs.selection.jobs import MITCHELL
 
@@ -51,17 +53,25 @@ class Encode(Job):
     """How often the features are shuffled among the stimuli for p. With 0 there is no p."""
 
     blocks: Annotated[Results, Takes("features")] | None = None
-    """Shuffle only among stimuli that have the same features here. Give the categories where they
-    were shown in blocks: `p` then asks whether a model predicts more than the blocks do."""
+    """Shuffle only among stimuli that have the same features here. Given the categories, `p`
+    asks whether a model predicts more than they do."""
 
     penalties: list[Annotated[float, Field(ge=1e-4, le=1e4)]] = Field(
         list(PENALTIES), min_length=1, max_length=50
     )
     """The ridge penalties to choose from, in units of the features' total variance."""
 
+    standardize: Standardize = "none"
+    """`"voxel"` z-scores each voxel over all stimuli, so that voxels count equally in the
+    accuracy. Mitchell et al. do not, and principal components must not be."""
+
     standardize_features: bool = False
     """Give every feature the same variance. Set it where features are in different units; leave
     it for embeddings and principal components, whose variances carry meaning."""
+
+    whiten: bool | None = None
+    """Undo the correlation of noise between stimuli, as measured between repeats. By default this
+    is done only for a subject whose noise follows the features. It needs two runs."""
 
     pairs: int = Field(5000, ge=1, le=100_000)
     """The most pairs to hold out. If there are more, as past 100 stimuli, they are sampled."""
@@ -88,6 +98,12 @@ class Encode(Job):
     def check(self, unit: Unit) -> dict[str, Any]:
         facts = subject_facts(self.patterns)
         stimuli = work.covered(facts.stimuli, self.models, whose=facts.whose)
+        if self.whiten and len(facts.runs) < 2:
+            raise InputError(
+                f"{facts.whose} has one run, and whiten measures noise between repeats. "
+                "Give patterns for each run, or leave out whiten.",
+                topic="too few runs",
+            )
         if self.blocks is not None:
             work.require_blocks(stimuli, covered_stimuli(self.blocks, stimuli))
         grid = facts.grid.attrs() if facts.grid else None
@@ -108,7 +124,9 @@ class Encode(Job):
         patterns, n = subject.patterns, len(unit.facts["stimuli"])
         settings = work.Settings(
             tuple(sorted(set(self.penalties))),
+            self.standardize,
             self.standardize_features,
+            self.whiten,
             self.pairs,
             self.folds,
             self.repeats,

@@ -1,6 +1,7 @@
 """The tasks of one subject's `encode`, in the order in which they run."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -9,10 +10,11 @@ from voxlex.job import Output
 from voxlex.problems import InputError, note, some
 from voxlex.results import Results
 from voxlex_jobs.embeddings.lookup import look_up
-from voxlex_jobs.encoding import pairs, ridge
+from voxlex_jobs.encoding import pairs, ridge, whitening
 from voxlex_jobs.features.load import covered_stimuli
 from voxlex_jobs.patterns.arrays import Columns, Floats, run_mean, zscore
-from voxlex_jobs.patterns.load import Patterns
+from voxlex_jobs.patterns.load import BLOCK_BYTES, Patterns
+from voxlex_jobs.rdm.folds import Standardize
 from voxlex_jobs.selection.access import Subject
 from voxlex_jobs.selection.holdout import Holdout
 from voxlex_jobs.selection.rule import Chosen, union
@@ -26,7 +28,9 @@ FEWEST_STIMULI, MOST_STIMULI = 6, 2000
 
 class Settings(NamedTuple):
     penalties: tuple[float, ...]
+    standardize: Standardize
     standardize_features: bool
+    whiten: bool | None
     pairs: int
     folds: int
     repeats: int
@@ -35,7 +39,7 @@ class Settings(NamedTuple):
 
 
 class Design(NamedTuple):
-    """All that depends on the features and not on the responses."""
+    """What every task needs, and what is the same for all voxels."""
 
     settings: Settings
     rows: Columns
@@ -45,6 +49,12 @@ class Design(NamedTuple):
     blocked: bool
     makers: dict[str, Floats]
     splits: dict[str, list[ridge.Split]]
+    whitener: Floats | None
+
+    def view(self, patterns: Patterns) -> Patterns:
+        if self.whitener is None:
+            return patterns
+        return whitening.Whitened(**vars(patterns), matrix=self.whitener)
 
 
 class Block(NamedTuple):
@@ -113,31 +123,31 @@ def prepare(
     if dropped := [s for s in patterns.stimuli if s not in stimuli]:
         note("dropped stimuli", f"Left out for lack of features or responses: {some(dropped)}.")
 
-    makers, splits, n = {}, {}, len(stimuli)
+    features, n = {}, len(stimuli)
     for name, table in tables.items():
-        features: Floats = np.array([table[stimulus] for stimulus in stimuli], dtype=np.float64)
-        if not np.ptp(features, axis=0).any():
+        values = np.array([table[stimulus] for stimulus in stimuli], dtype=np.float64)
+        if not np.ptp(values, axis=0).any():
             raise InputError(
                 f"The model {name!r} gives every stimulus the same features, so it predicts "
                 "nothing. Check which columns were read.",
                 topic="constant model",
             )
-        features = ridge.scaled(features, each=settings.standardize_features)
-        makers[name] = pairs.residual_makers(features, settings.penalties)
-        splits[name] = ridge.splits(
-            features,
-            folds=min(settings.folds, n // 3),
-            repeats=settings.repeats,
-            seed=settings.seed,
-        )
+        features[name] = ridge.scaled(values, each=settings.standardize_features)
+    rows = np.flatnonzero([stimulus in stimuli for stimulus in patterns.stimuli])
+    deal = {
+        "folds": min(settings.folds, n // 3),
+        "repeats": settings.repeats,
+        "seed": settings.seed,
+    }
     return Design(
         settings,
-        np.flatnonzero([stimulus in stimuli for stimulus in patterns.stimuli]),
+        rows,
         pairs.stimulus_pairs(n, most=settings.pairs, seed=settings.seed),
         Orders(n, settings.permutations, seed=settings.seed, blocks=_blocks(blocks, stimuli)),
         blocks is not None,
-        makers,
-        splits,
+        {name: pairs.residual_makers(x, settings.penalties) for name, x in features.items()},
+        {name: ridge.splits(x, **deal) for name, x in features.items()},
+        _whitener(patterns, rows, features, settings),
     )
 
 
@@ -147,7 +157,7 @@ def shares(regions: Mapping[str, Columns], block: Columns) -> dict[str, Columns]
 
 
 def map_block(patterns: Patterns, design: Design, regions: Mapping[str, Columns]) -> Block:
-    response = _responses(patterns.read(), design)
+    response = _responses(design.view(patterns).read(), design)
     single, penalties = response.astype(np.float32), design.settings.penalties
     r = [ridge.held_out_correlation(s, single, penalties=penalties) for s in design.splits.values()]
     inside = {name: response.take(columns, axis=1) for name, columns in regions.items()}
@@ -164,13 +174,16 @@ def select(subject: Subject, design: Design, chunk: slice) -> Chosen:
     hidden = design.rows[design.pairs[chunk]]
     if not len(hidden):
         return {region: [] for region in subject.regions}
+    subject = replace(subject, patterns=design.view(subject.patterns))
     return subject.choose(Holdout.of_stimuli(hidden, n_runs=len(subject.patterns.runs)))
 
 
 def gather(patterns: Patterns, design: Design, chosen: Sequence[Chosen], region: str) -> Voxels:
     folds = [columns for chunk in chosen for columns in chunk[region]]
     needed = union(*folds)
-    parts = [_responses(patterns.read(block), design) for block in patterns.blocks(needed)]
+    parts = [
+        _responses(design.view(patterns).read(block), design) for block in patterns.blocks(needed)
+    ]
     response = np.concatenate([np.empty((len(design.rows), 0)), *parts], axis=1)
     return Selected(response, [np.searchsorted(needed, columns) for columns in folds])
 
@@ -231,10 +244,17 @@ def output(
             **patterns.coords(),
         },
         attrs=patterns.attrs(),
-        metrics={"stimuli": len(design.rows), "pairs": len(design.pairs)},
+        metrics={
+            "stimuli": len(design.rows),
+            "pairs": len(design.pairs),
+            "whitened": int(design.whitener is not None),
+        },
         tables={"encoding": table},
         methods=(
-            "Runs were averaged, and each voxel's z-scored responses were predicted from the "
+            "Noise that stimuli shared within runs was whitened. " * (design.whitener is not None)
+            + "Runs were averaged"
+            + " and voxels were z-scored" * (design.settings.standardize == "voxel")
+            + ". Each voxel's responses were predicted from the "
             "features by ridge regression, with the penalty chosen by generalised cross-validation "
             "in each training set (Golub et al., 1979). Leave-two-out accuracy (Mitchell et al., "
             "2008) was computed"
@@ -245,6 +265,27 @@ def output(
             + "."
         ),
     )
+
+
+def _whitener(
+    patterns: Patterns, rows: Columns, features: Mapping[str, Floats], settings: Settings
+) -> Floats | None:
+    if settings.whiten is False or len(patterns.runs) < 2:
+        return None
+    count = min(patterns.n_voxels, max(256, BLOCK_BYTES // (4 * patterns.present.size)))
+    spaced = np.arange(count) * patterns.n_voxels // count
+    correlation = whitening.noise_correlation(patterns.read(spaced))
+    if settings.whiten is None:
+        among = correlation[np.ix_(rows, rows)]
+        z = max(abs(whitening.alignment(among, x, seed=settings.seed)) for x in features.values())
+        if z < whitening.ALIGNED:
+            return None
+        note(
+            "shared noise",
+            f"Noise that stimuli share within runs follows their features (z = {z:.1f}), as when "
+            "categories are shown in blocks. It was whitened, so that it is not predicted.",
+        )
+    return whitening.whitener(correlation)
 
 
 def _blocks(blocks: Results | None, stimuli: Sequence[str]) -> Columns | None:
@@ -266,7 +307,8 @@ def _blocks(blocks: Results | None, stimuli: Sequence[str]) -> Columns | None:
 
 
 def _responses(response: Floats, design: Design) -> Floats:
-    return zscore(run_mean(response)[design.rows])
+    mean = run_mean(response)[design.rows]
+    return zscore(mean) if design.settings.standardize == "voxel" else mean - mean.mean(axis=0)
 
 
 def _enough(found: list[str], stimuli: Sequence[str], model: str, whose: str) -> list[str]:

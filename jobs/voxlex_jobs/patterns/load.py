@@ -59,6 +59,8 @@ class Patterns:
     """Which voxels of `axis` the columns are."""
     grid: Grid | None
     parts: tuple[Part, ...]
+    categories: Mapping[str, str]
+    """By stimulus, where the files that were read name them."""
 
     @property
     def voxels(self) -> NDArray[Any]:
@@ -168,7 +170,15 @@ def open_patterns(results: Results) -> Patterns:
         parts.append(Part(result.array("response"), span, own_rows, columns))
         runs += result.read("run").tolist() if "run" in result.sizes else [run_name(result)]
     return Patterns(
-        name, tuple(runs), tuple(stimuli), np.concatenate(kept), axis, usable, grid, tuple(parts)
+        name,
+        tuple(runs),
+        tuple(stimuli),
+        np.concatenate(kept),
+        axis,
+        usable,
+        grid,
+        tuple(parts),
+        _categories(results[0]),
     )
 
 
@@ -184,6 +194,12 @@ def run_name(result: Result) -> str:
 
 def grid_of(attrs: Mapping[str, Any] | None) -> Grid | None:
     return Grid.from_attrs(attrs) if attrs and "affine" in attrs else None
+
+
+def _categories(result: Result) -> dict[str, str]:
+    if table := result.manifest["tables"].get("categories"):
+        return dict(zip(table["stimulus"]["values"], table["category"]["values"], strict=True))
+    return {}
 
 
 def _as_slice(index: Columns) -> Columns | slice:

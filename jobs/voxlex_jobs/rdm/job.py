@@ -46,7 +46,8 @@ class Rdm(RdmOptions, Job):
     """The responses, or a selection of their voxels."""
 
     categories: File | None = None
-    """A table with the columns `stimulus` and `category`, to order and colour the figures."""
+    """A table with the columns `stimulus` and `category`, to order and colour the figures.
+    Patterns from `read.mitchell` bring their own."""
 
     def plan(self) -> Iterator[Unit]:
         for own in self.patterns.by("subject"):
@@ -243,7 +244,7 @@ def _output(
         stimuli=patterns.stimuli,
         regions=subject.regions,
         noise=shared,
-        categories=categories,
+        categories=categories or patterns.categories,
         attrs=method._asdict(),
         metrics=metrics,
         methods=method.describe() + " Voxels were selected again without the held-out run." * again,
