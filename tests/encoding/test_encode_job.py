@@ -51,7 +51,7 @@ def test_the_job_equals_the_plain_functions_and_is_pinned(run, study, monkeypatc
     np.testing.assert_allclose(r, held_out_correlation(splits(x, repeats=4), y), atol=1e-4)
     assert job.Encode.version == 1
     assert [row.accuracy, row.p, row.penalty, row.mean_r] == pytest.approx(
-        [0.9477, 0.01, 10, 0.1265], abs=1e-4
+        [0.9608, 0.01, 10, 0.1265], abs=1e-4
     )
     assert len(list(ENCODING.figures(workspace.results("encode")))) == 2
 
@@ -136,4 +136,4 @@ def test_real_brains_are_predicted_from_verbs(run, shared):
         "features": {"job": "read.features", "file": f"{folder}/verbs25.tsv"},
     }
     row = run(steps | {"encode": encode()}).table("encode").iloc[0]
-    assert row.n_pairs == 1770 and row.accuracy == pytest.approx(0.695, abs=0.002) and row.p == 0.01
+    assert row.n_pairs == 1770 and row.accuracy == pytest.approx(0.723, abs=0.002) and row.p == 0.01

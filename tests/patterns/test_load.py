@@ -25,7 +25,13 @@ def test_runs_are_joined_by_label_whatever_their_order_and_case(run, tmp_path):
         table = table.sample(frac=1, random_state=run).sample(frac=1, axis=1, random_state=run)
         return table.rename(index=str.upper).drop(columns="v4") if run == 2 else table
 
-    patterns = opened(run, files.tables(tmp_path / "data", response, change=scramble))
+    step = files.tables(tmp_path / "data", response, change=scramble)
+    stacked = (
+        run({"patterns": step}).open("patterns").sel(stimulus=files.names("s", 12), voxel="v0")
+    )
+    np.testing.assert_array_equal(stacked.response[0], response[:, :, 0])
+    np.testing.assert_array_equal(stacked.measured[0], ~np.isnan(response[:, :, 0]))
+    patterns = opened(run, step)
     assert patterns.runs == ("1", "2", "3", "4")
     assert list(patterns.stimuli) == files.names("s", 12)
     assert list(patterns.voxels) == [name for name in files.names("v", 15) if name != "v4"]

@@ -28,8 +28,8 @@ def noise_correlation(response: Floats) -> Floats:
     counts = np.maximum(present.sum(axis=1), 1)[:, None, None]
     residuals -= residuals.sum(axis=1, keepdims=True) / counts
     residuals[~present] = 0
-    # Voxels count equally once whitened, so that a few noisy ones cannot decide. Weighing them by their raw
-    # noise would play down the voxels that share the most, so the weights are refined (Tyler 1987).
+    # Voxels count equally once whitened, so that a few noisy ones cannot decide. Weighing them by
+    # their raw noise would play down those that share the most, so the weights are refined.
     correlation: Floats = np.eye(response.shape[1])
     for _ in range(3):
         white = whitener(correlation) @ residuals

@@ -1,15 +1,19 @@
 """Lining up several units' labels and voxels on shared axes."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from voxlex.problems import InputError
+from voxlex.results import Results
 from voxlex_jobs.inputs.grids import Grid, same_space
-from voxlex_jobs.inputs.labels import common_spelling, natural_sorted
+from voxlex_jobs.inputs.labels import common_spelling, fold, natural_sorted
 from voxlex_jobs.patterns.arrays import Columns
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 
 def join_labels(lists: Sequence[Sequence[str]]) -> tuple[list[str], list[Columns]]:
@@ -24,6 +28,20 @@ def join_labels(lists: Sequence[Sequence[str]]) -> tuple[list[str], list[Columns
         for some in distinct
     }
     return joined, [places[labels] for labels in own]
+
+
+def join_spellings(dataset: "xr.Dataset", results: Results) -> "xr.Dataset":
+    """Merge the stimuli of stacked `results` that differ between units only in case or form."""
+    labels = dataset["stimulus"].values.tolist()
+    if len(set(map(fold, labels))) == len(labels):
+        return dataset
+    for old, new in common_spelling(result.read("stimulus") for result in results).items():
+        lost, dataset = dataset.sel(stimulus=old, drop=True), dataset.drop_sel(stimulus=old)
+        for name, values in dataset.data_vars.items():
+            if "stimulus" in values.dims:
+                known = values if values.dtype == bool else values.notnull()
+                dataset[name] = values.where(known | (dataset["stimulus"] != new), lost[name])
+    return dataset
 
 
 def common_grid(grids: Sequence[Grid | None], *, whose: str) -> Grid | None:

@@ -13,6 +13,7 @@ from voxlex.results import Results
 from voxlex.store import Array
 from voxlex_jobs.inputs.grids import UNKNOWN, Grid
 from voxlex_jobs.patterns.arrays import Mask, mostly_measured, usable
+from voxlex_jobs.patterns.join import join_spellings
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,11 +31,12 @@ class PatternsKind(Kind):
     quality = ("usable_voxels", "tsnr", "mean_fd_mm", "censored_volumes")
 
     def open(self, results: Results) -> "xr.Dataset":
+        dataset = join_spellings(results.dataset(), results)
         if results[0].job != "glm":
-            return results.dataset()
+            return dataset
         from voxlex_jobs.glm.contrasts import with_maps
 
-        return with_maps(results.dataset(), results)
+        return with_maps(dataset, results)
 
     def tables(self, results: Results) -> dict[str, "pd.DataFrame"]:
         import pandas as pd
