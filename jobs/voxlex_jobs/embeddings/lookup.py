@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from voxlex.results import Result
-from voxlex_jobs.inputs.labels import match_labels
+from voxlex_jobs.inputs.labels import fold, match_labels
 
 
 def look_up(result: Result, words: Sequence[str]) -> NDArray[np.float64]:
@@ -15,7 +15,10 @@ def look_up(result: Result, words: Sequence[str]) -> NDArray[np.float64]:
     The store may hold vectors or features. It is read one chunk at a time.
     """
     array = result.array(result.kind)
-    rows = match_labels(words, result.read(array.dims[0]).tolist())
+    labels, folded = result.read(array.dims[0]), set(map(fold, words))
+    # Only the labels that could match are indexed, not a vocabulary of millions.
+    near = np.flatnonzero([fold(label) in folded for label in labels])
+    rows = np.append(near, -1)[match_labels(words, labels[near].tolist())]
     found = np.full((len(words), array.shape[1]), np.nan)
     size = array.chunks[0]
     for chunk in np.unique(rows[rows >= 0] // size):
