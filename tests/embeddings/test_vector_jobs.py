@@ -1,0 +1,89 @@
+import numpy as np
+import pytest
+
+from voxlex.problems import InputError
+from voxlex_jobs.embeddings.lookup import look_up
+from voxlex_jobs.embeddings.vectors import WordVectors
+from voxlex_jobs.embeddings.word2vec import word2vec
+
+SMALL = {"dimensions": 10, "sample": 0.001}
+
+
+@pytest.fixture
+def study(steps):
+    given = {"corpus": "@corpus", "constraints": "@constraints", "beta": [0, 0.5]}
+    return steps | {"vectors": {"job": "swe", **given, **SMALL}}
+
+
+def test_version_1_of_swe(run, study):
+    results = run(study).results("vectors")
+    assert results[0].manifest["version"] == 1
+    plain, pulled = (look_up(result, ["cat"])[0, :3] for result in results)
+    np.testing.assert_allclose(plain, [0, 0, 0], atol=2e-3)
+    np.testing.assert_allclose(pulled, [0, 0, 0], atol=2e-2)
+
+
+def test_the_job_and_the_function_agree_exactly(run, study):
+    workspace = run(study)
+    rules = workspace.table("constraints")[["a", "b", "c", "d"]].to_numpy().tolist()
+    direct = word2vec(study["corpus"]["files"], constraints=rules, beta=0.5, **SMALL)
+    stored = WordVectors.load(workspace.results("vectors", beta=0.5))
+    assert stored.words == direct.words
+    np.testing.assert_array_equal(stored.values, direct.values)
+    keyed = stored.keyed_vectors()
+    held = np.mean([keyed.similarity(a, b) > keyed.similarity(c, d) for a, b, c, d in rules])
+    assert workspace.results("vectors", beta=0.5).one().metrics["satisfied"] == pytest.approx(held)
+
+
+def test_lists_fan_out_and_skipgram_is_trained_once_a_seed(run, study):
+    study["constraints"]["controls"] = ["shuffled"]
+    study["vectors"] |= {"beta": [0, 0.5, 2, 2], "seed": [0, 1]}
+    workspace = run(study)
+    assert len(workspace.results("vectors")) == 2 * (1 + 2 * 2)
+    dims = workspace.open("vectors")["vectors"].dims
+    assert dims == ("region", "beta", "seed", "word", "dimension")
+    assert len(workspace.plot("vectors").axes) == 2
+    plain = {"job": "swe", "corpus": "@corpus", "seed": 1, "rule": "even", **SMALL}
+    assert run({"corpus": study["corpus"], "plain": plain}).last.computed == 0
+
+
+def test_the_manifest_tells_of_threads_and_of_absent_words(run, study, tmp_path):
+    (tmp_path / "rules.txt").write_text("cat dog cat saw\ncat igloo cat saw\n")
+    study["constraints"] = {"job": "constraints", "file": str(tmp_path / "rules.txt")}
+    result = run(study, "vectors.threads=2").results("vectors", beta=0.5).one()
+    assert (result.metrics["reproducible"], result.metrics["constraints"]) == (False, 1)
+    assert "differ from run to run" in str(result.manifest)
+    assert "lacks igloo" in str(result.manifest)
+
+
+@pytest.mark.parametrize("name", ["v.bin", "v.txt", "v.vec"])
+def test_exports_open_in_gensim(run, study, tmp_path, name):
+    from gensim.models import KeyedVectors
+
+    workspace = run(study)
+    workspace.export("vectors", tmp_path / name, beta=0.5)
+    keyed = KeyedVectors.load_word2vec_format(tmp_path / name, binary=name == "v.bin")
+    stored = WordVectors.load(workspace.results("vectors", beta=0.5))
+    assert keyed.index_to_key == stored.words
+    np.testing.assert_array_equal(keyed.vectors, stored.values)
+
+
+def test_vectors_are_models_in_rsa(run, study):
+    rsa = {"job": "rsa", "brain": "@rdm", "models": {"swe": "@vectors"}, "permutations": 20}
+    workspace = run(study | {"rdm": {"job": "rdm", "patterns": "@patterns"}, "rsa": rsa})
+    plain, pulled = workspace.table("rsa")["rho"]
+    assert pulled > plain
+
+
+def test_training_nothing_is_refused(run, study):
+    with pytest.raises(InputError, match="nothing is trained"):
+        run(study, "vectors.negative=0")
+
+
+def test_version_1_of_jnnse(run, study):
+    job = {"job": "jnnse", "text": "@vectors", "patterns": "@patterns", "dimensions": 6}
+    result = run(study | {"jnnse": job}).results("jnnse").one()
+    assert result.manifest["version"] == 1
+    assert result.input("text").one().labels["beta"] == 0
+    assert (result.read("vectors").min(), result.read("constrained").sum()) == (0, 12)
+    assert result.metrics["objective"] == pytest.approx(0, rel=0.01)
