@@ -9,9 +9,8 @@ import argparse
 import tomllib
 from pathlib import Path
 
-from harness import SHARED, Table
-
 import voxlex
+from harness import SHARED, Table
 
 EXAMPLE = Path(__file__).resolve().parents[1] / "examples/embeddings.toml"
 MITCHELL = SHARED / "data/mitchell2008"

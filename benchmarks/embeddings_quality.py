@@ -13,6 +13,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+
 from harness import SHARED, Table, peer
 
 MODES = {"Negative sampling": (8, False), "Hierarchical softmax": (0, True), "Both": (8, True)}
@@ -61,7 +62,9 @@ def scores(program, mode, seed, cache):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=["gensim", "voxlex"])
-    parser.add_argument("--cache", type=Path, default=Path(tempfile.gettempdir()) / "voxlex-quality")
+    parser.add_argument(
+        "--cache", type=Path, default=Path(tempfile.gettempdir()) / "voxlex-quality"
+    )
     options = parser.parse_args()
     options.cache.mkdir(parents=True, exist_ok=True)
     if options.only:
@@ -79,7 +82,9 @@ def main():
             )
             gap = ours.mean() - theirs.mean()
             cells = (f"{rho.mean():.3f} ± {rho.std(ddof=1):.3f}" for rho in (theirs, ours))
-            table.row(mode, name, *cells, f"{gap:+.3f}", "≥ −0.01" + " **missed**" * int(gap < -0.01))
+            table.row(
+                mode, name, *cells, f"{gap:+.3f}", "≥ −0.01" + " **missed**" * int(gap < -0.01)
+            )
 
 
 if __name__ == "__main__":

@@ -2,11 +2,11 @@
 
 import numba
 import numpy as np
-from harness import best_of
 from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from harness import best_of
 from voxlex_jobs.vectors import Vectors
 
 CHAINS = 12  # independent sums: enough to hide the latency of every FMA unit

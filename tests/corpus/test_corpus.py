@@ -90,6 +90,9 @@ def test_a_file_that_expands_without_end_is_refused(tmp_path, monkeypatch, name)
         ("a.txt", b"... \n", "Fewer than two words"),
         ("a.txt", b"a\n" + b"x" * 3_000_000, "line 2: 1 MiB of text has no space"),
         ("a.zip", zipped(b"a b", "xy"), "must hold one file"),
+        # Found by fuzzing: a member with no name, and damage inside the deflated data.
+        ("a.zip", zipped(b"a b").replace(b"text8PK", b"\0ext8PK"), "damaged"),
+        ("a.zip", zipped(b"a b").replace(b"text8K", b"text8\xff", 1), "damaged"),
         ("a.xml", b"<mediawiki><page/></mediawiki>", "not a sound MediaWiki dump"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

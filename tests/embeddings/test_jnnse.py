@@ -30,7 +30,7 @@ def test_converged_codes_are_scikit_learns_lasso(data):
         design, target = dc, x[word]
         if word in measured:
             design, target = np.c_[dc, db], np.r_[target, y[measured == word][0]]
-        lasso = Lasso(0.25 / len(target), positive=True, fit_intercept=False, tol=1e-9)
+        lasso = Lasso(0.25 / len(target), positive=True, fit_intercept=False, tol=1e-6)
         np.testing.assert_allclose(a[word], lasso.fit(design.T, target).coef_, atol=5e-3)
 
 

@@ -118,7 +118,7 @@ def test_constraint_words_outside_the_vocabulary_are_reported(sentences):
         word2vec(sentences[:99], constraints=[("cat", "dog", "igloo")])
 
 
-@pytest.mark.parametrize("text", [["a b".split(), "not split"], [["ice cream"]]])
+@pytest.mark.parametrize("text", [[["a", "b"], "not split"], [["ice cream"]]])
 def test_sentences_must_be_lists_of_tokens(text):
     with pytest.raises(InputError, match="list of tokens"):
         word2vec(text)

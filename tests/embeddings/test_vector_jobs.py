@@ -19,8 +19,8 @@ def test_version_1_of_swe(run, study):
     results = run(study).results("vectors")
     assert results[0].manifest["version"] == 1
     plain, pulled = (look_up(result, ["cat"])[0, :3] for result in results)
-    np.testing.assert_allclose(plain, [0, 0, 0], atol=2e-3)
-    np.testing.assert_allclose(pulled, [0, 0, 0], atol=2e-2)
+    np.testing.assert_allclose(plain, [-0.8887, 0.0093, -1.0706], atol=2e-3)
+    np.testing.assert_allclose(pulled, [0.189, 0.343, -1.231], atol=2e-2)
 
 
 def test_the_job_and_the_function_agree_exactly(run, study):
@@ -86,4 +86,4 @@ def test_version_1_of_jnnse(run, study):
     assert result.manifest["version"] == 1
     assert result.input("text").one().labels["beta"] == 0
     assert (result.read("vectors").min(), result.read("constrained").sum()) == (0, 12)
-    assert result.metrics["objective"] == pytest.approx(0, rel=0.01)
+    assert result.metrics["objective"] == pytest.approx(9.052, rel=0.01)

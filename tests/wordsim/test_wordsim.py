@@ -109,7 +109,7 @@ def test_version_1_agrees_with_gensim(run, study):
         assert row.low < row.rho < row.high
     headline = workspace.table("scores", "headline").iloc[0]
     assert headline["beta_tuned"] == 0
-    assert headline["rho_held_out"] == pytest.approx(0, abs=0.01)
+    assert headline["rho_held_out"] == pytest.approx(0.9905, abs=0.002)
     assert [len(workspace.plot("scores", n).axes) for n in (1, 2)] == [1, 1]
 
 

@@ -5,6 +5,7 @@ import io
 import lzma
 import re
 import zipfile
+import zlib
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -70,7 +71,7 @@ def _open(path: Path) -> Iterator[Any]:
                 yield stack.enter_context((lzma if suffix == ".xz" else bz2).open(stream))
             else:
                 yield stream
-        except (lzma.LZMAError, zipfile.BadZipFile, NotImplementedError) as error:
+        except (lzma.LZMAError, zipfile.BadZipFile, zlib.error, NotImplementedError) as error:
             raise files.damaged(path, error) from None
 
 
@@ -78,7 +79,7 @@ def _only_member(archive: zipfile.ZipFile, path: Path) -> zipfile.ZipInfo:
     members = [
         member
         for member in archive.infolist()
-        if not (member.is_dir() or member.filename.startswith("__MACOSX/"))
+        if not (member.filename.endswith("/") or member.filename.startswith("__MACOSX/"))
     ]
     if len(members) != 1 or members[0].flag_bits & 1:
         raise InputError(
@@ -114,6 +115,7 @@ def _plain(stream: IO[bytes], path: Path) -> Iterator[bytes]:
         cut = 1 + max(block.rfind(space) for space in (b" ", b"\n", b"\r", b"\t"))
         block, rest = block[:cut], block[cut:]
         if len(rest) > BLOCK_BYTES:
+            line += block.count(b"\n")
             raise InputError(
                 f"{path}, line {line}: {BLOCK_BYTES >> 20} MiB of text has no space. "
                 "Put spaces between the words.",

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from voxlex.problems import InputError, note, some
+from voxlex_jobs.embeddings.lookup import find_words
 from voxlex_jobs.inputs.files import read_text
-from voxlex_jobs.inputs.labels import match_labels
 
 #: All the triplets of 270 stimuli, and fifty times the reference program's largest set.
 MAX_INEQUALITIES = 10_000_000
@@ -35,12 +35,12 @@ class Inequalities:
         return cls(list(numbers), np.array(rows, np.int64).reshape(-1, 4))
 
     def absent_from(self, vocabulary: Sequence[str]) -> list[str]:
-        numbers = match_labels(self.words, vocabulary)
+        numbers = find_words(self.words, vocabulary)
         return [word for word, number in zip(self.words, numbers, strict=True) if number < 0]
 
     def within(self, vocabulary: Sequence[str]) -> "Inequalities":
         """Those whose words are all in a vocabulary, numbered by it. Others are reported."""
-        numbers = match_labels(self.words, vocabulary)
+        numbers = find_words(self.words, vocabulary)
         rows = numbers[self.rows].astype(np.int64)
         kept = (rows >= 0).all(axis=1)
         absent = self.absent_from(vocabulary)

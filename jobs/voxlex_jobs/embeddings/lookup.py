@@ -9,6 +9,24 @@ from voxlex.results import Result
 from voxlex_jobs.inputs.labels import fold, match_labels
 
 
+def find_words(words: Sequence[str], vocabulary: Sequence[str]) -> NDArray[np.intp]:
+    """Each word's place in a corpus's vocabulary, or −1.
+
+    Words are matched one at a time, because a lower-cased corpus rightly has one entry for both
+    `Bank` and `bank`.
+    """
+    alike: dict[str, list[int]] = {fold(word): [] for word in words}
+    for place, label in enumerate(vocabulary):
+        if (places := alike.get(fold(label))) is not None:
+            places.append(place)
+
+    def find(word: str) -> int:
+        places = alike[fold(word)]
+        return [*places, -1][int(match_labels([word], [vocabulary[n] for n in places])[0])]
+
+    return np.array([find(word) for word in words], np.intp)
+
+
 def look_up(result: Result, words: Sequence[str]) -> NDArray[np.float64]:
     """These words' stored vectors, (word, dimension), with NaN for a word that is absent.
 
@@ -18,7 +36,8 @@ def look_up(result: Result, words: Sequence[str]) -> NDArray[np.float64]:
     labels, folded = result.read(array.dims[0]), set(map(fold, words))
     # Only the labels that could match are indexed, not a vocabulary of millions.
     near = np.flatnonzero([fold(label) in folded for label in labels])
-    rows = np.append(near, -1)[match_labels(words, labels[near].tolist())]
+    match = find_words if result.kind == "vectors" else match_labels
+    rows = np.append(near, -1)[match(words, labels[near].tolist())]
     found = np.full((len(words), array.shape[1]), np.nan)
     size = array.chunks[0]
     for chunk in np.unique(rows[rows >= 0] // size):

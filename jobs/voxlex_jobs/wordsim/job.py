@@ -12,8 +12,7 @@ from voxlex.parameters import Takes
 from voxlex.problems import InputError, note, some
 from voxlex.results import Result, Results
 from voxlex.tasks import Tasks
-from voxlex_jobs.embeddings.lookup import look_up
-from voxlex_jobs.inputs.labels import match_labels
+from voxlex_jobs.embeddings.lookup import find_words, look_up
 from voxlex_jobs.patterns.arrays import Floats
 from voxlex_jobs.selection.rule import ALL
 
@@ -136,7 +135,7 @@ def _see(model: Result, ratings: list[_Ratings]) -> list[_Seen]:
         vectors /= np.where(lengths > 0, lengths, np.nan)[:, None]
         # Rounded, so that words paired with themselves tie.
         cosines = np.round([vectors[a] @ vectors[b] for a, b in rated.pairs], 12)
-        views.append(_Seen(cosines, lengths > 0, match_labels(rated.words, list(marked)) >= 0))
+        views.append(_Seen(cosines, lengths > 0, find_words(rated.words, list(marked)) >= 0))
     return views
 
 
