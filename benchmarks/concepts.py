@@ -3,6 +3,7 @@
     python benchmarks/concepts.py [enumeration] [workspace] [covers] [sweep] [order] [scaling]
 """
 
+import gc
 import sys
 import tempfile
 import time
@@ -32,21 +33,26 @@ def contexts():
 
 
 def pyfim(transactions, min_support):
-    """The time of pyfim's faster miner, and its count. Its others took longer on every context."""
+    """The name and time of pyfim's best miner for these data, and its count.
+
+    Its other variants, and sam, relim, ista and apriori, were no faster on tictactoe.
+    """
     import fim
 
     times = {}
-    for miner in (fim.eclat, fim.fpgrowth):
+    gc.disable()  # Or Python would keep inspecting the millions of tuples that pyfim makes.
+    for miner, variant in ((fim.eclat, "o"), (fim.eclat, "r"), (fim.fpgrowth, "s")):
+        name = f"{peer('pyfim')} {miner.__name__} ({variant})"
         for _ in range(3):
             start = time.perf_counter()
-            found = miner(transactions, target="c", supp=-max(min_support, 1), report="a")
+            found = miner(transactions, target="c", supp=-max(min_support, 1), algo=variant)
             seconds, count = time.perf_counter() - start, len(found)
-            times[miner.__name__] = min(seconds, times.get(miner.__name__, seconds))
+            times[name] = min(seconds, times.get(name, seconds))
             del found
-            if seconds > 0.5:
+            if seconds > 0.3:
                 break
-    name = min(times, key=times.get)
-    return f"{peer('pyfim')} {name}", times[name], count
+    gc.enable()
+    return *min(times.items(), key=lambda pair: pair[1]), count
 
 
 def with_intents(table, min_support):

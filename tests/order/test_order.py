@@ -139,8 +139,8 @@ def test_pinned_output_whatever_the_order_of_rows_or_the_scale(run, study, cli, 
         ["familiarity", 4, 19],
         ["similarity", 4, 19],
     ]
-    print(table[["mu", "mu0", "sigma0", "p"]].to_numpy().round(5).tolist())
-    np.testing.assert_allclose(table[["mu", "mu0", "sigma0", "p"]], PINNED, atol=1e-5)
+    pinned = [[0.84444, 0.61148, 0.10054, 0.00699], [0.92285, 0.60775, 0.04201, 0.001]]
+    np.testing.assert_allclose(table[["mu", "mu0", "sigma0", "p"]], pinned, atol=1e-5)
     pd.testing.assert_frame_equal(run(study(1, "distance")).table("order"), table)
     cli("export", "order", tmp_path / "order.png")
 
@@ -156,6 +156,3 @@ def test_pinned_output_whatever_the_order_of_rows_or_the_scale(run, study, cli, 
 def test_wrong_ratings_are_refused(run, study, given, message):
     with pytest.raises(InputError, match=message):
         run(study() | {"order": {"job": "order_test", "context": "@context", **given}})
-
-
-PINNED = 0

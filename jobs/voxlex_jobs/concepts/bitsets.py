@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
@@ -13,6 +14,7 @@ Words = NDArray[np.uint64]
 
 # numba turns a sum of signed and unsigned 64-bit integers into a float, so literals need a type.
 ZERO, ONE = np.uint64(0), np.uint64(1)
+LANES = 16
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -35,6 +37,26 @@ def lowest_bit(typing: Any, word: Any) -> Any:
 def reverse_bits(typing: Any, word: Any) -> Any:
     """The word read from its other end."""
     return types.uint64(types.uint64), lambda _, builder, __, args: builder.bitreverse(args[0])
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def supersets(typing: Any, words: Any, start: Any, word: Any) -> Any:
+    """Bit i says whether `words[start + i]` has every bit of `word`, for LANES contiguous words.
+
+    Lists here are so short that a loop would spend most of its time deciding when to stop.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = ir.VectorType(ir.IntType(64), LANES)
+        data = context.make_array(words)(context, builder, args[0]).data
+        address = builder.bitcast(builder.gep(data, [args[1]]), vector.as_pointer())
+        single = builder.insert_element(vector(None), args[2], ir.IntType(32)(0))
+        wanted = builder.shuffle_vector(single, single, ir.VectorType(ir.IntType(32), LANES)(None))
+        held = builder.and_(builder.load(address, align=8), wanted)
+        flags = builder.bitcast(builder.icmp_unsigned("==", held, wanted), ir.IntType(LANES))
+        return builder.zext(flags, ir.IntType(64))
+
+    return types.uint64(words, types.uint64, types.uint64), emit
 
 
 def pack(table: NDArray[np.bool_]) -> Words:

@@ -16,7 +16,7 @@ import numpy as np
 from numpy import uint64 as u
 from numpy.typing import NDArray
 
-from voxlex_jobs.concepts.bitsets import ONE, ZERO, Words, count_bits, lowest_bit
+from voxlex_jobs.concepts.bitsets import LANES, ONE, ZERO, Words, count_bits, lowest_bit, supersets
 from voxlex_jobs.kernel import kernel
 
 #: What `search` returns when its arena is too small.
@@ -73,6 +73,16 @@ def _weigh(extent: np.uint64, planes: Words, used: int) -> int:
     for plane in range(1, used):
         total += count_bits(extent & planes[plane]) << plane
     return total
+
+
+@kernel(inline="always")
+def _is_inside(extent: np.uint64, extents: Words, start: np.uint64, stop: np.uint64) -> bool:
+    """Whether any of `extents[start:stop]` holds `extent`. It reads up to LANES words further."""
+    hits = ZERO
+    while start + u(LANES) < stop:
+        hits |= supersets(extents, start, extent)
+        start += u(LANES)
+    return bool(hits | supersets(extents, start, extent) & (ONE << (stop - start)) - ONE)
 
 
 @kernel()
@@ -134,9 +144,8 @@ def _search_word(
             at = stop
             for place in range(stop - start):
                 column = extents[stop - ONE - place]
-                inside = column & (column - ONE) == 0 and column & tainted != 0
-                for other in range(stop, end):
-                    inside |= column & ~extents[other] == 0
+                inside = (column & (column - ONE) == 0) & (column & tainted != 0)
+                inside |= _is_inside(column, extents, stop, end)
                 if least > 1:
                     inside |= _weigh(column, planes, used) < least
                 extents[at - ONE] = column
@@ -153,10 +162,7 @@ def _search_word(
 
         extent, attribute = extents[at], attributes[at]
         at += ONE
-        inside = False
-        for other in range(at, stop):
-            inside |= extent & ~extents[other] == 0
-        if inside:
+        if _is_inside(extent, extents, at, stop):
             continue
 
         _extend(found, depth, attribute)

@@ -1,6 +1,7 @@
 """Line diagrams like Figures 5 and 6 of Endres et al. (2012). All lengths are in points."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from hashlib import sha256
@@ -63,15 +64,18 @@ def draw(diagram: Diagram) -> Figure:
     half = np.append([box.width / 2 for box in boxes], np.zeros(len(layout.x) - len(boxes)))
     left, right = (layout.x - half).min() - 2, (layout.x + half).max() + 2
     # Edges that run nearly level cannot be told apart, so a wide diagram gets taller too.
-    rise = max(RISE, (right - left) / 14)
+    rise = max(RISE, (right - left) / 10)
     middles = np.cumsum(heights + rise) - rise - heights / 2
     bottom = middles[-1] + heights[-1] / 2 + 2 + 2 * LINE * bool(diagram.remark)
 
     figure = Figure(figsize=((right - left) / 72, (bottom + 2) / 72))
     axes = figure.add_axes((0, 0, 1, 1))
     axes.set_axis_off()
+    ports = _ports(layout, boxes)
     for route in layout.routes:
-        path = _curve(route, layout, boxes, middles, heights)
+        first, xs = layout.layer[route[0]], [(ports[a, b], ports[b, a]) for a, b in pairwise(route)]
+        path = _curve(xs, middles[first:], heights[first:])
+        path.vertices[[0, -1], 1] += boxes[route[0]].height / 2, -boxes[route[-1]].height / 2
         style = {"fill": False, "edgecolor": EDGE, "linewidth": 0.7, "zorder": 1}
         axes.add_patch(PathPatch(path, gid=f"edge-{route[0]}-{route[-1]}", **style))
     for index, box in enumerate(boxes):
@@ -158,21 +162,29 @@ def _box(diagram: Diagram, index: int) -> Box:
     return Box(heading, pictured, lines, max(used) + 2 * PAD)
 
 
-def _curve(
-    route: Sequence[int], layout: Layout, boxes: Sequence[Box], middles: Floats, heights: Floats
-) -> Path:
+def _ports(layout: Layout, boxes: Sequence[Box]) -> dict[tuple[int, int], float]:
+    """Where the link from a node to a neighbour starts. A box's links fan out along its side."""
+    sides = defaultdict(list)
+    for upper, lower in (link for route in layout.routes for link in pairwise(route)):
+        sides[upper, "down"].append(lower)
+        sides[lower, "up"].append(upper)
+    ports = {}
+    for (node, _), others in sides.items():
+        step = min(4.0, 0.7 * boxes[node].width / len(others)) if node < len(boxes) else 0
+        for place, other in enumerate(sorted(others, key=layout.x.__getitem__)):
+            ports[node, other] = layout.x[node] + step * (place - (len(others) - 1) / 2)
+    return ports
+
+
+def _curve(xs: Sequence[tuple[float, float]], middles: Floats, heights: Floats) -> Path:
     """Straight down through each row, so that it crosses no box, and curved between rows."""
-    first, last = route[0], route[-1]
-    points = [(layout.x[first], middles[layout.layer[first]] + boxes[first].height / 2)]
-    codes = [Path.MOVETO]
-    for upper, lower in pairwise(route):
-        row, (x0, x1) = layout.layer[upper], layout.x[[upper, lower]]
+    points, codes = [(xs[0][0], middles[0])], [Path.MOVETO]
+    for row, (x0, x1) in enumerate(xs):
         y0, y1 = middles[row] + heights[row] / 2, middles[row + 1] - heights[row + 1] / 2
-        bend = (y1 - y0) / 3
+        bend = (y1 - y0) / 4
         points += [(x0, y0), (x0, y0 + bend), (x1, y1 - bend), (x1, y1)]
         codes += [Path.LINETO, Path.CURVE4, Path.CURVE4, Path.CURVE4]
-    points.append((layout.x[last], middles[layout.layer[last]] - boxes[last].height / 2))
-    return Path(points, [*codes, Path.LINETO])
+    return Path([*points, (xs[-1][1], middles[len(xs)])], [*codes, Path.LINETO])
 
 
 def _draw_box(axes: Axes, diagram: Diagram, index: int, box: Box, x: float, y: float) -> None:

@@ -144,7 +144,8 @@ class Search:
             return Part(0, codes[:0], supports[:0])
         depths = min(len(self.rows), len(self.order)) + 2
         word, value = self.code.word[self.order], self.code.value[self.order]
-        stack = 66 * (len(self.order) + 1)  # Each level of a one-word search has a row less.
+        # Each level of a one-word search has at least one row less than the level above.
+        stack = 66 * (len(self.order) + 1) + bitsets.LANES
         shapes = (stack, stack, (depths, 5), 32, 64 * width, width)
         columns = closure.Columns(*(np.zeros(shape, np.uint64) for shape in shapes))
         count, room = closure.CRAMPED, 8 * self.rows.size + 4096
