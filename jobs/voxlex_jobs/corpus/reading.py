@@ -76,7 +76,8 @@ def read_corpus(
         lexicons = [Lexicon(split) for _ in spools]
         pieces = _tokenise(sources, lexicons, spools)
         whole = lexicons[0]
-        merged = [np.arange(whole.size), *(whole.absorb(other) for other in lexicons[1:])]
+        merged = [np.arange(whole.size, dtype=np.int32)]
+        merged += [whole.absorb(other) for other in lexicons[1:]]
         if whole.overlong:
             note(
                 "overlong word",

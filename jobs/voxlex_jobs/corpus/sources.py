@@ -150,7 +150,7 @@ def _articles(stream: IO[bytes], path: Path) -> Iterator[bytes]:
     def is_article(page: Any, *, ns_path: str, title: str | None, **_: Any) -> bool:
         # enwik9 is older than the <ns> element, and has only the title to go by.
         space = page.findtext(ns_path)
-        prefix, colon, _ = (title or "").partition(":")
+        prefix, colon, _name = (title or "").partition(":")
         return bool(space == "0" if space else not (colon and prefix in IGNORED_NAMESPACES))
 
     xml, block, pages = _Pages(stream, path), io.BytesIO(), 0

@@ -55,7 +55,7 @@ class Inequalities:
             note(
                 "word not in vocabulary",
                 f"The corpus lacks {some(absent, 60)}, so {np.count_nonzero(~kept):,} of "
-                f"{len(kept):,} constraints are left out. {remedy}",
+                f"{len(rows):,} constraints are left out. {remedy}",
             )
         return Inequalities(list(vocabulary), rows[kept])
 

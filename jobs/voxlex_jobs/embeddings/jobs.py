@@ -67,8 +67,9 @@ class Swe(Job, Settings):
             if self.constraints is None or 0 in betas:
                 labels = {"region": ALL, "beta": 0.0, "seed": seed}
                 # With no trace of the penalty in its key, steps that differ only in that share it.
-                plain = {"constraints": None, "beta": 0.0, "rule": "occurrence", "margin": 0.0}
-                yield self.unit(labels, seed=seed, **plain)
+                yield self.unit(
+                    labels, constraints=None, beta=0.0, rule="occurrence", margin=0.0, seed=seed
+                )
         for own in self.constraints.each() if self.constraints else []:
             for beta in filter(None, betas):
                 for seed in _listed(self.seed):

@@ -130,7 +130,7 @@ def _new_model(counts: NDArray[np.int64], settings: Settings, seed: int, spare_r
         inputs,
         aligned_zeros(first_node + (n - 1) * settings.hierarchical + spare_rows, dimensions),
         sampling.thresholds(sampling.keep_probability(counts, settings.sample)),
-        sampling.alias_table(counts**0.75),
+        sampling.alias_table(counts.astype(np.float64) ** 0.75),
         *(sampling.huffman_paths(counts) if settings.hierarchical else paths),
         first_node,
         settings.window,

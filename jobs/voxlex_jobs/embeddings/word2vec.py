@@ -41,7 +41,7 @@ def word2vec(
     """
     options = Settings(**settings)
     items: Iterator[Any] = iter([text] if isinstance(text, str | PathLike) else text)
-    first = next(items, [])
+    first: Any = next(items, [])
     sources: list[Iterable[bytes]]
     if isinstance(first, str | PathLike):
         sources = [read_blocks(Path(name)) for name in chain([first], items)]

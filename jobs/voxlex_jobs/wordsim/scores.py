@@ -22,7 +22,7 @@ LEAST_PAIRS_IN_HALF = 8
 
 
 def _centred_ranks(values: Floats) -> Floats:
-    return (rank(values) - 0.5) / values.shape[-1] - 0.5
+    return np.asarray((rank(values) - 0.5) / values.shape[-1] - 0.5)
 
 
 def spearman_rows(models: Floats, ratings: Floats) -> Floats:
@@ -49,7 +49,7 @@ def influence(model: Floats, ratings: Floats) -> Floats:
     def above(ranks: Floats, values: Floats) -> Floats:
         _, level = np.unique(ranks, return_inverse=True)
         sums = np.bincount(level, values)
-        return np.asarray(sums.sum() - np.cumsum(sums) + sums / 2)[level] / n
+        return np.asarray(sums.sum() - np.cumsum(sums)[level] + sums[level] / 2) / n
 
     def moment(a: Floats, b: Floats) -> Floats:
         change = a * b + above(a, b) + above(b, a)
