@@ -10,6 +10,7 @@ from patterns import files
 from voxlex.problems import InputError
 from voxlex_jobs.patterns import load
 from voxlex_jobs.patterns.arrays import run_mean, usable, zscore
+from voxlex_jobs.patterns.categories import read_categories
 from voxlex_jobs.patterns.join import join_labels
 
 
@@ -101,3 +102,12 @@ def test_missing_rows_stay_missing():
     expected = (mean - np.nanmean(mean, axis=0)) / np.nanstd(mean, axis=0)
     np.testing.assert_allclose(zscore(mean), expected)
     assert usable(response).all()
+
+
+def test_categories_match_in_any_case_and_labels_stay_distinct(tmp_path):
+    path = tmp_path / "kinds.csv"
+    path.write_text("Category;Noun\ntool;01\nTool;1\ntool;NA\nplace;BARN\n")
+    found = read_categories(path, ["barn", "01", "1", "NA"])
+    assert found == {"barn": "place", "01": "tool", "1": "tool", "NA": "tool"}
+    with pytest.raises(InputError, match="to none of the stimuli"):
+        read_categories(path, ["house"])
