@@ -7,8 +7,9 @@ import pytest
 from gensim.models import KeyedVectors
 
 from voxlex.problems import InputError, collect_notes
+from voxlex_jobs.embeddings.lookup import look_up
 from voxlex_jobs.features import job
-from voxlex_jobs.features.load import covered_stimuli, load_features
+from voxlex_jobs.features.load import covered_stimuli
 from voxlex_jobs.features.tables import read_feature_table
 from voxlex_jobs.features.vectors import open_vectors, read_vectors, stream_vectors
 
@@ -42,6 +43,13 @@ def test_a_typing_slip_does_not_turn_numbers_into_categories(table):
     table.write_text("word\tx\ty\na\t1\t1\nb\t2..5\t2\nc\t3\t4\n")
     with pytest.raises(InputError, match=r"line 3, column 'x': '2\.\.5' is not a number"):
         read_feature_table(table)
+
+
+def test_a_category_in_another_case_is_the_same_category(table):
+    table.write_text("word,kind\na,tool\nb,Tool\nc,tool\nd,ant\n")
+    with collect_notes() as notes:
+        assert read_feature_table(table).names == ["kind=ant", "kind=tool"]
+    assert "'Tool' as 'tool'" in notes[0][1]
 
 
 def test_a_table_may_have_no_header(table):
@@ -108,11 +116,11 @@ def test_a_large_file_is_never_in_memory_whole(run, tmp_path, stimuli):
     step = {"job": "read.features", "file": str(tmp_path / "v.bin"), "stimuli": stimuli}
     tracemalloc.start()
     results = run({"v": {name: value for name, value in step.items() if value}}).results("v")
-    found, values = load_features(results, ["W19999", "igloo", "w3"])
+    values = look_up(results.one(), ["W19999", "igloo", "w3"])
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert found == covered_stimuli(results, found) == ["W19999", "w3"]
-    np.testing.assert_array_equal(values, vectors[[19999, 3]])
+    assert covered_stimuli(results, ["W19999", "w3"]) == ["W19999", "w3"]
+    np.testing.assert_array_equal(values, [vectors[19999], [np.nan] * 1000, vectors[3]])
     assert peak < vectors.nbytes / 2
 
 

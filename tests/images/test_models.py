@@ -68,17 +68,18 @@ def test_trimming_discards_position(tmp_path):
         np.testing.assert_array_equal(read_thumbnail(tmp_path / name, side=64, trim=True), inside)
 
 
-def test_dense_sift_agrees_with_opencv():
+@pytest.mark.parametrize("cell", [4, 8])
+def test_dense_sift_agrees_with_opencv(cell):
     cv2 = pytest.importorskip("cv2")
     image = texture(0, (61, 81))
     # OpenCV's cells are 1.5 times a keypoint's size.
     points = [
-        cv2.KeyPoint(float(x), float(y), 8 / 1.5, 0)
+        cv2.KeyPoint(float(x), float(y), cell / 1.5, 0)
         for y in grid_points(61, 4)
         for x in grid_points(81, 4)
     ]
     theirs = cv2.SIFT_create().compute(image, points)[1]
-    ours = dense_sift(image).reshape(-1, 128)
+    ours = dense_sift(image, cell=cell).reshape(-1, 128)
     cosines = np.vecdot(ours, theirs) / np.linalg.norm(theirs, axis=1)
     assert cosines.min() > 0.99
 
@@ -116,6 +117,7 @@ def test_bovw_is_pinned_and_the_same_on_any_number_of_threads(run, tmp_path):
     steps = {"b": {"job": "bovw", "images": save(tmp_path / "images", images), "words": 12}}
     features = run(steps).open("b").features.values
     assert features.shape == (3, 96) and features.min() == 0
+    print(pdist(features,'cosine'), features.sum())
     np.testing.assert_allclose(pdist(features, "cosine"), [1, 1, 0], atol=0.02)
     assert features.sum() == pytest.approx(0, rel=0.05)
     other = Workspace(tmp_path / "other")
@@ -169,4 +171,5 @@ def test_the_objects92_study_runs_unchanged(run, shared):
     columns = ["rho", "rho_subjects", "ceiling_low", "ceiling_high"]
     np.testing.assert_allclose(table.loc[expected.index, columns], expected[columns], atol=1e-4)
     models = [("EVC", "gabor"), ("IT", "gabor"), ("EVC", "bovw"), ("IT", "bovw")]
-    np.testing.assert_allclose(table.rho[models], [0.20, 0.23, 0.46, 0.31], atol=0.04)
+    # The figures in docs/image-models.md.
+    np.testing.assert_allclose(table.rho[models], [0.19, 0.23, 0.49, 0.35], atol=0.02)

@@ -10,9 +10,9 @@ from voxlex_jobs.inputs.labels import common_spelling, match_labels, natural_sor
 
 
 def test_case_and_unicode_form_are_matched_and_nothing_else():
-    wanted = ["BEAR", "caf\u00e9", "01", "NA", "BEAR", "STRASSE"]
-    available = ["1", "cafe\u0301", "bear", "nan", "Straße"]
-    assert match_labels(wanted, available).tolist() == [2, 1, -1, -1, 2, 4]
+    wanted = ["BEAR", "caf\u00e9", "01", "NA", "BEAR", "STRASSE", "a b"]
+    available = ["1", "cafe\u0301", "bear", "nan", "Straße", "a\xa0b"]
+    assert match_labels(wanted, available).tolist() == [2, 1, -1, -1, 2, 4, 5]
 
 
 @pytest.mark.parametrize(

@@ -44,6 +44,7 @@ FORMS = {
     "commented header": "# A title\n# " + CLEAN,
     "other case": CLEAN.replace("onset", "ONSET").replace("trial_type", "Trial Type"),
     "all quoted": "\n".join(",".join(f'"{c}"' for c in r.split(",")) for r in COMMAS.split()),
+    "line break in a cell": 'onset,duration,trial_type,x\n0.5,1.25,face,\n12,,house,\n20.125,2,01,"a\nb\nc\nd"',
     "empty columns": "".join(f",{row},,\n" for row in COMMAS.split()),
     "repeated header": CLEAN.replace("12\t", "onset\tduration\ttrial_type\n12\t"),
     "R's row names": CLEAN.replace("\n0.5", "\n1\t0.5").replace("\n12", "\n2\t12").replace("\n20", "\n3\t20"),

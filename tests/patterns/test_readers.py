@@ -198,3 +198,12 @@ def test_a_truncated_beta_fails_its_subject_and_the_others_finish(cli, tmp_path)
     (tmp_path / "study.toml").write_text('[steps.b]\njob = "read.betas"\ntable = "betas.csv"')
     counts = cli("run", tmp_path / "study.toml", "--json", status=1)
     assert (counts["computed"], counts["failed"]) == (1, 1)
+
+
+def test_remarks_and_a_row_of_totals_are_skipped_but_a_stimulus_called_total_is_not(tmp_path):
+    path, rows = tmp_path / "p.csv", "stimulus,v1,remarks,v2\na,1,,2\nb,3,checked,4\n"
+    with collect_notes() as notes:
+        path.write_text(rows + "Total,4,,6")
+        assert read_pattern_table(path)[:2] == (["a", "b"], ["v1", "v2"]) and len(notes) == 2
+        path.write_text(rows + "total,0,,1")
+        assert read_pattern_table(path)[0] == ["a", "b", "total"]

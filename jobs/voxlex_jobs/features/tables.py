@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from voxlex.problems import InputError, note, some
-from voxlex_jobs.inputs.labels import fold, natural_sorted
+from voxlex_jobs.inputs.labels import common_spelling, fold, natural_sorted
 from voxlex_jobs.inputs.numbers import is_number, is_text
 from voxlex_jobs.inputs.stimuli import read_stimulus_table, require_finite, sorted_stimuli
 from voxlex_jobs.inputs.tables import Table
@@ -98,7 +98,12 @@ def _holds_text(table: Table, column: str) -> bool:
 
 
 def _indicators(table: Table, column: str) -> tuple[list[str], NDArray[np.float64]]:
-    cells = table.text(column)
+    typed = table.text(column)
+    spelling = common_spelling([cell] for cell in typed if cell)
+    if spelling:
+        changes = some(f"{old!r} as {new!r}" for old, new in spelling.items())
+        note("spelling", f"{table.path}, column {column!r}: read {changes}.")
+    cells = [cell and spelling.get(cell, cell) for cell in typed]
     levels = natural_sorted({cell for cell in cells if cell is not None})
     if len(levels) * len(cells) > MAX_INDICATOR_CELLS:
         raise InputError(

@@ -123,8 +123,8 @@ class Bovw(PictureJob):
 
     words: int = Field(1000, ge=2, le=10_000)
     """The size of the vocabulary that k-means learns from a sample of descriptors."""
-    cell_pixels: int = Field(8, ge=2, le=128)
-    """The side of one of a SIFT descriptor's 4 × 4 cells."""
+    cell_pixels: int = Field(4, ge=2, le=128)
+    """The side of one of a SIFT descriptor's 4 × 4 cells, so by default a patch is 16 pixels."""
     step_pixels: int = Field(4, ge=2, le=128)
     """The distance between descriptors."""
     longest_side: int = Field(256, ge=16, le=2048)

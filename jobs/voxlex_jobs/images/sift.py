@@ -27,7 +27,7 @@ def grid_points(length: int, step: int) -> NDArray[np.intp]:
     return np.arange((length - 1) % step // 2, length, step)
 
 
-def dense_sift(image: NDArray[np.number], *, cell: int = 8, step: int = 4) -> Floats:
+def dense_sift(image: NDArray[np.number], *, cell: int = 4, step: int = 4) -> Floats:
     """A grey image (0 to 255) → (rows, columns, 128), centred on `grid_points` of each side.
 
     A descriptor holds 4 × 4 cells of `cell` pixels, by row and column, and in each 8 directions of

@@ -18,10 +18,10 @@ _DIGITS = re.compile(r"([0-9]+)")
 
 
 def fold(label: str) -> str:
-    """What is left of a label without its case and Unicode form (canonical caseless matching)."""
+    """A label without its case and Unicode form (compatibility caseless matching)."""
     if label.isascii():
         return label.lower()
-    return unicodedata.normalize("NFD", unicodedata.normalize("NFD", label).casefold())
+    return unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", label).casefold())
 
 
 def natural_key(label: str) -> tuple[list[tuple[int, str]], str]:
@@ -51,10 +51,12 @@ def match_labels(wanted: Sequence[str], available: Sequence[str]) -> NDArray[np.
     case and Unicode form, if each side has just one such spelling; otherwise it stays unmatched,
     with a note.
     """
+    asked = dict.fromkeys(wanted)
+    near = set(map(fold, asked))
     position: dict[str, int] = {}
     for index, label in enumerate(available):
-        position.setdefault(label, index)
-    asked = dict.fromkeys(wanted)
+        if fold(label) in near:  # A vocabulary of millions need not be indexed for 60 words.
+            position.setdefault(label, index)
     if absent := [label for label in asked if label not in position]:
         theirs, ours = _by_fold(position), _by_fold(asked)
         unclear = []

@@ -1,6 +1,7 @@
 """From a text file or workbook to rows of cells, before anything is known of a header."""
 
 import csv
+import re
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -25,6 +26,7 @@ MAX_WORKBOOK_CELLS = 20_000_000
 
 # Joins cells that may themselves hold any delimiter. `read_text` lets no NUL through.
 _JOINT = "\0"
+_QUOTED = re.compile(r'(?<![^\t;, \n])"(?:[^"]|"")*+"')
 
 
 @dataclass(frozen=True)
@@ -92,20 +94,26 @@ def _find_delimiter(path: Path, lines: list[str]) -> str:
             _require_at_most(path, max(map(line.count, "\t;, ")), MAX_COLUMNS, "columns")
     # Titles come first, so the later lines are the table's own.
     later = sample[len(sample) // 2 :]
-    if 2 * sum("\t" in line for line in later) > len(later):
+    tabs = _count_unquoted(sample, "\t")
+    if 2 * sum(map(bool, last := tabs[len(tabs) // 2 :])) > len(last):
         return "\t"
     # Cells may hold commas and semicolons. The true delimiter gives the most rows one width.
     agreement = {}
     for mark in ";,":
-        widths = ["".join(line.split('"')[::2]).count(mark) for line in sample]
-        if 2 * sum(map(bool, widths[len(sample) // 2 :])) >= max(len(later), 1):
-            agreement[mark] = max(Counter(filter(None, widths)).values())
+        counts = _count_unquoted(sample, mark)
+        if 2 * sum(map(bool, last := counts[len(counts) // 2 :])) >= max(len(last), 1):
+            agreement[mark] = max(Counter(filter(None, counts)).values())
     if agreement:
         return max(agreement, key=agreement.__getitem__)
     words = [line.split() for line in later]
     if words and all(len(row) > 1 and any(map(is_number, row)) for row in words):
         return " "
     return "\t"
+
+
+def _count_unquoted(lines: list[str], mark: str) -> list[int]:
+    """In each row, how often `mark` stands outside quoted cells, which may span lines."""
+    return [row.count(mark) for row in _QUOTED.sub("", "\n".join(lines)).split("\n")]
 
 
 def _quoted_rows(path: Path, lines: list[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:

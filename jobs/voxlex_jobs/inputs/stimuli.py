@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from voxlex.problems import InputError, note
+from voxlex.problems import InputError, note, some
 from voxlex_jobs.inputs.labels import natural_key, natural_sorted
 from voxlex_jobs.inputs.numbers import is_number, is_text
 from voxlex_jobs.inputs.tables import Table, read_table
@@ -19,6 +19,8 @@ STIMULUS_COLUMNS = (
     *("stimulus", "stimuli", "stimulus_id", "stim", "word", "noun", "concept", "item"),
     *("condition", "trial_type", "image", "object", "name", "label", "id"),
 )
+
+_SUMMARIES = ("total", "grand total", "sum", "mean", "average")
 
 
 def read_stimulus_table(
@@ -49,7 +51,38 @@ def read_stimulus_table(
     if others[0] == first and is_row_counter(table) and len(others) > 1:
         note("table layout", f"{path}: the unnamed first column only counts rows, and was skipped.")
         del others[0]
+    if _ends_in_summary(table, label, others):
+        note("table layout", f"{table.place(len(table) - 1)} sums up the rows, and was skipped.")
+        table = table.head(len(table) - 1)
     return table, label, others
+
+
+def numeric_matrix(
+    table: Table, columns: list[str], *, ragged: bool = False
+) -> tuple[list[str], NDArray[np.float64]]:
+    """`table.matrix` without any columns of remarks: those that hold text and not one number."""
+    try:
+        return columns, table.matrix(columns, ragged=ragged)
+    except InputError:
+        cells = {c: table.cells(c) for c, cell in table.row(0).items() if not is_number(cell)}
+        text = {c for c, own in cells.items() if any(map(is_text, own))} & set(columns)
+        remarks = {c for c in text if not any(map(is_number, cells[c]))}
+        if not remarks or len(remarks) > len(columns) / 2:
+            raise
+    note("table layout", f"{table.path}: columns of text were skipped: {some(sorted(remarks))}.")
+    kept = [column for column in columns if column not in remarks]
+    return kept, table.matrix(kept, ragged=ragged)
+
+
+def _ends_in_summary(table: Table, label: str, columns: list[str]) -> bool:
+    """A spreadsheet's last row of totals. "Mean" can be a stimulus, so the sums must be right."""
+    if len(table) < 3 or table.cells(label)[-1].lower().rstrip(":") not in _SUMMARIES:
+        return False
+    values = table.matrix([column for column in columns[:20] if table.is_numeric(column)])
+    given = ~np.isnan(values[-1])
+    total = np.nansum(values[:-1, given], axis=0)
+    summaries = (total, total / (len(table) - 1))
+    return bool(given.any()) and any(np.allclose(values[-1, given], s, 1e-2, 1e-2) for s in summaries)
 
 
 def stimulus_column(table: Table) -> str:

@@ -8,7 +8,7 @@ Cells stay text until numbers are asked for, so `01`, `NA` and `None` survive as
 """
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -102,6 +102,11 @@ class Table:
         cells = self._sheet.cells(row)
         cells += [""] * (self._fields[-1] + 1 - len(cells))
         return {name: cells[field] for name, field in zip(self.columns, self._fields, strict=True)}
+
+    def head(self, count: int) -> "Table":
+        """The first rows."""
+        sheet = self._sheet
+        return replace(self, _sheet=replace(sheet, rows=sheet.rows[:count]))
 
     def is_numeric(self, column: str) -> bool:
         """Whether a column holds numbers, and beside them only missing values."""

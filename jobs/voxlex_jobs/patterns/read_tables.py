@@ -11,6 +11,7 @@ from voxlex.parameters import Files
 from voxlex.problems import InputError
 from voxlex_jobs.inputs.entities import labelled_files
 from voxlex_jobs.inputs.stimuli import (
+    numeric_matrix,
     read_stimulus_table,
     require_few_stimuli,
     sorted_columns,
@@ -55,8 +56,7 @@ def read_pattern_table(path: Path) -> tuple[list[str], list[str], NDArray[np.flo
     table, label, others = read_stimulus_table(path, header=None)
     require_few_stimuli(path, len(table))
     stimuli, rows = sorted_stimuli(table, label)
-    voxels = sorted_columns(tuple(others))
-    response = table.matrix(voxels)[rows]
+    voxels, response = numeric_matrix(table, sorted_columns(tuple(others)))
     if not np.isfinite(response).any():
         raise InputError(f"{path} holds no responses. Export it again.", topic="no rows")
-    return stimuli, voxels, response
+    return stimuli, voxels, response[rows]

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from voxlex.problems import InputError, note, some
-from voxlex_jobs.inputs.labels import fold, natural_sorted
+from voxlex_jobs.inputs.labels import common_spelling, fold, natural_sorted, repeated
 from voxlex_jobs.inputs.stimuli import require_finite
 from voxlex_jobs.inputs.tables import read_table
 from voxlex_jobs.ratings.layout import HEADINGS, find_layout
@@ -93,11 +93,18 @@ def shared_items(
 def _by_rater(
     path: Path, items: list[Item], raters: list[str], values: NDArray[np.float64]
 ) -> tuple[list[Item], list[str], NDArray[np.float64]]:
-    labels = natural_sorted({label for item in items for label in item})
+    own: dict[str, set[str]] = {}
+    for rater, item in zip(raters, items, strict=True):
+        own.setdefault(rater, set()).update(item)
+    spelling = common_spelling(own.values())
+    labels = natural_sorted(set().union(*own.values()) - spelling.keys())
+    if twins := repeated(map(fold, labels)):
+        note("spelling", f"{path}: spellings of {some(twins)} that differ in case were kept apart.")
     rank = {label: n for n, label in enumerate(labels)}
+    rank |= {old: rank[new] for old, new in spelling.items()}
     codes = np.sort([[rank[label] for label in item] for item in items], axis=1)
     distinct, rows = np.unique(codes, axis=0, return_inverse=True)
-    column = {rater: n for n, rater in enumerate(natural_sorted(set(raters)))}
+    column = {rater: n for n, rater in enumerate(natural_sorted(own))}
     _require_size(path, len(distinct), len(column))
     cells = rows.ravel() * len(column) + [column[rater] for rater in raters]
     given, size = ~np.isnan(values), len(distinct) * len(column)

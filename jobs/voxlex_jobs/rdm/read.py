@@ -12,7 +12,7 @@ from voxlex.parameters import File, Files
 from voxlex.problems import InputError, note, some
 from voxlex_jobs.inputs.entities import labelled_files
 from voxlex_jobs.inputs.labels import match_labels, natural_sorted
-from voxlex_jobs.inputs.stimuli import read_stimulus_table, require_few_stimuli, require_finite
+from voxlex_jobs.inputs.stimuli import numeric_matrix, read_stimulus_table, require_few_stimuli, require_finite
 from voxlex_jobs.patterns.categories import read_categories
 from voxlex_jobs.rdm.kind import rdm_facts, rdms_output
 
@@ -56,13 +56,13 @@ def read_rdm(path: Path, *, scale: str = "distance") -> tuple[list[str], NDArray
     table, label, columns = read_stimulus_table(path, header=True, square=True)
     require_few_stimuli(path, max(len(table), len(columns)))
     rows = table.labels(label, unique=True)
+    columns, values = numeric_matrix(table, columns, ragged=True)
     found = match_labels(columns, rows)
     # A triangle may lack the one row and the one column in which it has no cell.
     extra = [column for column, row in zip(columns, found, strict=True) if row < 0]
     lacking = [rows[row] for row in np.setdiff1d(np.arange(len(rows)), found)]
     if len(extra) > 1 or len(lacking) > 1:
         raise _unmatched(path, extra, lacking)
-    values = table.matrix(columns, ragged=True)
     if not np.isnan(values[np.triu_indices(len(rows), 1, len(columns))]).all():
         table.matrix(columns)  # Only the rows of a lower triangle may end early.
     require_finite(table, columns, values)
@@ -75,7 +75,7 @@ def read_rdm(path: Path, *, scale: str = "distance") -> tuple[list[str], NDArray
     diagonal, largest = square.diagonal().copy(), np.nanmax(square, initial=-np.inf)
     np.fill_diagonal(square, np.nan)
     both = ~np.isnan(square) & ~np.isnan(square.T)
-    if extra and lacking and both.any():
+    if (extra or lacking) and both.any():
         raise _unmatched(path, extra, lacking)
     if np.isnan(square).all():
         raise InputError(f"{path} holds no distances. Export it again.", topic="no rows")
