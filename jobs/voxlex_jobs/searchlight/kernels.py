@@ -92,7 +92,14 @@ def _summarise(
     """
     for i in range(len(shift)):
         shift[i] = scale[i] = 0
-    for row in rows:
+    # Four voxels at a time, because the sums live in memory and updating them is the cost.
+    for n in range(0, len(rows) - 3, 4):
+        p, q, r, s = rows[n], rows[n + 1], rows[n + 2], rows[n + 3]
+        for i in range(len(shift)):
+            a, b, c, d = patterns[p, i], patterns[q, i], patterns[r, i], patterns[s, i]
+            shift[i] += (a + b) + (c + d)
+            scale[i] += (a * a + b * b) + (c * c + d * d)
+    for row in rows[len(rows) // 4 * 4 :]:
         for i in range(len(shift)):
             value = patterns[row, i]
             shift[i] += value
@@ -113,9 +120,9 @@ def _summarise(
 def _to_distances(
     products: Floats, moments: Floats, stimuli: int, voxels: int, metric: int, cross: bool
 ) -> None:
-    """Turn inner products into distances in place. Without `cross`, only the upper triangle."""
+    """Turn inner products into distances in place. Without `cross`, both sides are the left."""
     side = 2 if cross else 0
-    width, one = np.uintp(products.shape[1]), products.dtype.type(1)
+    width, one = products.shape[1], products.dtype.type(1)
     if metric == _CROSSNOBIS:
         for i in range(stimuli):
             moments[0, i] = products[i, i]
@@ -125,14 +132,13 @@ def _to_distances(
                 products[i, j] = products[j, i] = both / voxels
         return
     for i in range(stimuli):
-        first = np.uintp(0 if cross else i // 16 * 16)
         shift, scale = moments[0, i], moments[1, i]
         if metric == _EUCLIDEAN:
-            for j in range(first, width):
+            for j in range(width):
                 square = scale + moments[side + 1, j] - (products[i, j] + products[i, j])
                 products[i, j] = np.sqrt(one - one if square < 0 else square)
         else:
-            for j in range(first, width):
+            for j in range(width):
                 centred = products[i, j] - shift * moments[side, j]
                 products[i, j] = one - centred * (scale * moments[side + 1, j])
 

@@ -82,7 +82,7 @@ def batch_size(method: Method, *, runs: int, stimuli: int, steps: int) -> int:
     """How many spheres to measure at once, so that they stay near the second-level cache."""
     if method.noise == "shrinkage":
         return math.ceil(2**19 / (runs * stimuli * (steps + stimuli)))
-    return math.ceil(2**16 / (stimuli * stimuli / 2 + steps))
+    return math.ceil(2**17 / (stimuli * stimuli / 2 + steps))
 
 
 def _by_voxel(patterns: Floats, rows: Columns, width: int, dtype: type[np.floating]) -> Floats:
