@@ -88,9 +88,22 @@ def test_what_cannot_be_estimated_is_nan(method):
 @given(st.integers(3, 70), st.integers(1, 3), st.integers(1, 3))
 def test_kernel_matches_gathering_pairs(stimuli, regions, models):
     x, y = np.split(rdms(regions + models, stimuli) - 5, [regions])
+    x = stats.rankdata(x, axis=1) - x.shape[1] / 2
     orders = Orders(stimuli, 5)[:]
     expected = np.array([[reorder(own, order) for own in x] for order in orders]) @ y.T
-    np.testing.assert_allclose(PermutedProducts(x, y)(orders), expected, rtol=1e-4, atol=2e-3)
+    scale = np.linalg.norm(x) * np.linalg.norm(y)
+    np.testing.assert_allclose(PermutedProducts(x, y)(orders), expected, atol=1e-6 * scale)
+
+
+@pytest.mark.parametrize(
+    ("stimuli", "method"), [(20, "pearson"), (50, "pearson"), (300, "spearman")]
+)
+def test_rounding_to_16_bits_hardly_moves_a_correlation(stimuli, method):
+    brain, model = np.random.default_rng(0).exponential(size=(2, stimuli * (stimuli - 1) // 2))
+    test = PermutationTest(brain[None], model[None], method=method, permutations=3)
+    expected = [slow(reorder(brain, order), [model], method) for order in test.orders[:]]
+    found = test.null()(test.orders[:])[:, 0]
+    np.testing.assert_allclose(found, expected, atol=1e-5 if stimuli == 50 else 3e-7)
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -89,13 +89,13 @@ def _weighted_correlations(
 
     for model, out in zip(models, y, strict=True):
         centre(model, out)
-    among, lengths = (np.stack(parts, axis=1) for parts in zip(*map(products, y), strict=True))
+    among, sizes = (np.stack(parts, axis=1) for parts in zip(*map(products, y), strict=True))
     rho = np.empty((len(count), len(brain), len(models)))
     for row, rdm in enumerate(brain):
         centre(rdm, x)
         cross, length = products(x)
-        rho[:, row] = cross / length[:, None] / lengths
-    among /= lengths[:, :, None] * lengths[:, None, :]
+        rho[:, row] = cross / length[:, None] / sizes
+    among /= sizes[:, :, None] * sizes[:, None, :]
     return partial_correlation(rho, among[:, None], partial)
 
 

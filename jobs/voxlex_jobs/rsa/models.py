@@ -146,7 +146,7 @@ def _square(name: str, source: _Source, stimuli: Sequence[str]) -> Floats:
     if source.results.kind == "rdms":
         own, means = mean_rdms(source.results)
         rows = match_labels(stimuli, own)
-        square = means[source.region][np.ix_(rows, rows)]
+        square = means[source.region][np.ix_(rows, rows)].astype(np.float64)
         square[rows < 0] = square[:, rows < 0] = np.nan
         return _keep_ties(square)
     squares = []

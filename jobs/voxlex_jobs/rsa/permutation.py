@@ -17,6 +17,7 @@ from voxlex_jobs.rsa.similarity import (
     compare,
     count_stimuli,
     covariates_of,
+    lengths,
     partial_correlation,
     to_square,
     unit_vectors,
@@ -116,11 +117,16 @@ class PermutationTest:
             self._sets.setdefault(tuple(covariates_of(model, self.partial)), []).append(model)
         absent = np.isnan(self.brain)
         self._gaps = bool(np.isnan(self.models).any() or (absent.any(1) != absent.all(1)).any())
-        self.rho = compare(self.brain, self.models, method=self.method, partial=self.partial)
+        self._scores = centred(self.brain, method=self.method)
         self._residuals = np.stack([self._residual(removed) for removed in self._sets])
-        if not self._gaps:
+        if self._gaps:
+            self.rho = compare(self.brain, self.models, method=self.method, partial=self.partial)
+        else:
             self._fixed = unit_vectors(self.models, method=self.method)
             self._among = self._fixed @ self._fixed.T
+            self._lengths = lengths(self._residuals, method=self.method)
+            cross = self._scores @ self._fixed.T / lengths(self._scores, method=self.method)
+            self.rho = np.clip(partial_correlation(cross, self._among, self.partial), -1, 1)
         self.inflation = self._inflation()
 
     def tally(self, part: int, parts: int) -> NDArray[np.int64]:
@@ -174,19 +180,20 @@ class PermutationTest:
         return inflation(self.noise, tested, blocks=self.blocks)
 
     def _residual(self, removed: tuple[int, ...]) -> Floats:
-        """What some models leave of the brain's RDMs: unit vectors, unless there are gaps."""
+        """What some models leave of the brain's centred RDMs."""
         if not removed:
-            return self.brain if self._gaps else unit_vectors(self.brain, method=self.method)
+            return self._scores
         covariates, left = self.models[list(removed)], np.full_like(self.brain, np.nan)
         for rows, present in by_gaps(self.brain, covariates):
             x = centred(self.brain[rows][:, present], method=self.method)
             z = centred(covariates[:, present], method=self.method)
             left[np.ix_(np.array(rows), np.flatnonzero(present))] = _left(x, z)
-        return left if self._gaps else unit_vectors(left, method="pearson")
+        return left
 
     def _finish(self, cross: Floats) -> Floats:
-        """From each residual's plain correlations to each model's partial one."""
+        """From each residual's dot products with the models to each model's partial one."""
         cross = cross.reshape(len(cross), *self._residuals.shape[:2], len(self.models))
+        cross /= self._lengths
         if not self.partial:
             return cross[:, 0]
         every = partial_correlation(cross, self._among, self.partial)
@@ -198,7 +205,7 @@ class PermutationTest:
     def _null_with_gaps(self) -> Null:
         """The brain's gaps move with it and the models' stay, so each order is ranked anew."""
         kept = np.flatnonzero(~np.isnan(self.models).any(axis=0))
-        predictions, scores = self.models[:, kept], centred(self.brain, method=self.method)[:, kept]
+        predictions, scores = self.models[:, kept], self._scores[:, kept]
         if self.shuffle == "stimuli":
             first, second = (stimuli[kept] for stimuli in np.triu_indices(self._size, 1))
             pair_of = to_square(np.arange(self.brain.shape[1], dtype=np.uint32))

@@ -87,13 +87,20 @@ def unit_vectors(distances: ArrayLike, *, method: Method = "spearman") -> Floats
     al. 2023). A missing pair becomes 0, and a constant RDM becomes all NaN.
     """
     values = centred(distances, method=method)
-    missing = np.isnan(values)
+    missing, length = np.isnan(values), lengths(values, method=method)
     values[missing] = 0
-    squares = np.einsum("...p,...p->...", values, values)[..., None]
-    count = values.shape[-1] - missing.sum(axis=-1, keepdims=True, dtype=np.float64)
-    spread = (count**3 - count) / 12 if method == "rho-a" else squares
-    values /= np.sqrt(np.where(squares > 0, spread, np.nan))
+    values /= length
     return values
+
+
+def lengths(values: Floats, *, method: Method) -> Floats:
+    """What turns `centred` RDMs (..., pair) into `unit_vectors`, by division: (..., 1)."""
+    present = ~np.isnan(values)
+    known = values if present.all() else np.where(present, values, 0)
+    squares = np.einsum("...p,...p->...", known, known)[..., None]
+    count = np.count_nonzero(present, axis=-1, keepdims=True).astype(np.float64)
+    spread = (count**3 - count) / 12 if method == "rho-a" else squares
+    return np.sqrt(np.where(squares > 0, spread, np.nan))
 
 
 def covariates_of(model: int, partial: Sequence[int]) -> list[int]:
