@@ -1,6 +1,6 @@
 """Speed of lattices, the VBEM sweep and the similarity order test, beside their peers.
 
-    python benchmarks/concepts.py [enumeration] [workspace] [covers] [sweep] [order] [scaling]
+python benchmarks/concepts.py [enumeration] [workspace] [covers] [sweep] [order] [scaling]
 """
 
 import gc
@@ -12,9 +12,9 @@ from functools import partial
 from statistics import geometric_mean
 
 import numpy as np
-from harness import CORES, SHARED, Race, Table, best_of, peer
 
 import voxlex
+from harness import CORES, SHARED, Race, Table, best_of, peer
 from voxlex_jobs.attributes.choice import learn_attributes
 from voxlex_jobs.attributes.planted import Planted
 from voxlex_jobs.concepts.formats import read_context
@@ -91,7 +91,9 @@ def workspace():
         lines = path.read_text().splitlines()
         label, theirs, _ = pyfim([list(map(int, line.split())) for line in lines], least)
         for threads in dict.fromkeys((1, CORES)):
-            ours = min(run_lattice(path, threads, min_support=least, covers=False) for _ in range(3))
+            ours = min(
+                run_lattice(path, threads, min_support=least, covers=False) for _ in range(3)
+            )
             race.add(f"{name} through `Workspace.run`, threads = {threads}", label, theirs, ours, 4)
 
 
@@ -165,7 +167,9 @@ def order():
 
 def scaling():
     """Time and memory for each concept, as the objects grow tenfold."""
-    table = Table("Objects × attributes", "Concepts", "Edges", "Concepts, s", "Covers, s", "Peak MB")
+    table = Table(
+        "Objects × attributes", "Concepts", "Edges", "Concepts, s", "Covers, s", "Peak MB"
+    )
     for objects in (1000, 10_000):
         cells = np.random.default_rng(0).random((objects, 60)) < 0.15
         listing = best_of(partial(with_intents, cells, 0))

@@ -49,8 +49,15 @@ def test_two_subjects_to_their_lattices(run, cli, tmp_path):
     stored = workspace.open("context").sel(subject="01", region="all")
     plain = learn_attributes(responses.astype(np.float32), [2, 3, 4], folds=3)
     np.testing.assert_allclose(stored["score"].sel(count=3), plain.scores[3], rtol=1e-4)
-    np.testing.assert_allclose(stored["features"].sel(count=3)[:3], plain.fits[3].features, rtol=1e-3)
-    assert stored["probability"].sel(count=2).notnull().all("object").values.tolist() == [1, 1, 0, 0]
+    np.testing.assert_allclose(
+        stored["features"].sel(count=3)[:3], plain.fits[3].features, rtol=1e-3
+    )
+    assert stored["probability"].sel(count=2).notnull().all("object").values.tolist() == [
+        1,
+        1,
+        0,
+        0,
+    ]
     cli("export", "context", tmp_path / "out/c.cxt")
     assert (tmp_path / "out/c_sub-02_region-all.cxt").read_text().startswith("B\n\n24\n2\n")
     cli("export", "context", tmp_path / "out/c.png")

@@ -166,7 +166,7 @@ class Learn(Job):
                 f"{splits.folds}-fold cross-validation over whole runs, with any selection of "
                 "voxels repeated in each fold."
             )
-        output = context_output(patterns, patterns.present.any(axis=0), whole, learned)
+        output = context_output(patterns, whole, learned)
         return replace(output, methods=methods)
 
 

@@ -7,17 +7,17 @@ import numpy as np
 
 from voxlex.job import Output
 from voxlex_jobs.attributes.choice import Attributes
-from voxlex_jobs.patterns.arrays import Columns, Mask
+from voxlex_jobs.patterns.arrays import Columns
 from voxlex_jobs.patterns.load import Patterns
 
 
 def context_output(
     patterns: Patterns,
-    seen: Mask,
     columns: Mapping[str, Columns],
     learned: Mapping[str, Attributes],
 ) -> Output:
-    """From each region's attributes of the `seen` stimuli, and the columns they were fitted on."""
+    """From each region's columns, and its attributes of the stimuli that any run has."""
+    seen = patterns.present.any(axis=0)
     counts = sorted({count for own in learned.values() for count in own.fits})
     voxels = np.unique(np.concatenate([columns[region] for region in learned]))
     chosen = [own.chosen for own in learned.values()]

@@ -113,7 +113,7 @@ def fit_attributes(
     certain = np.sum(context @ evidence.design * context, axis=1)
     order = np.argsort(-certain * np.sum(features**2, axis=1), kind="stable")
     ordered = {"probability": context[order], "features": features[order], "shapes": shapes[order]}
-    return replace(posterior, **ordered, bounds=tuple(bounds))  # type: ignore[arg-type]
+    return replace(posterior, **ordered, bounds=tuple(bounds))
 
 
 def _step(posterior: Posterior, evidence: Evidence) -> Posterior:

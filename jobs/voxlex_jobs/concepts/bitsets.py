@@ -1,6 +1,7 @@
 """Sets as rows of 64-bit words: element e is bit e % 64 of word e // 64."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
 import numpy as np
 from llvmlite import ir
@@ -14,6 +15,8 @@ Words = NDArray[np.uint64]
 
 # numba turns a sum of signed and unsigned 64-bit integers into a float, so literals need a type.
 ZERO, ONE = np.uint64(0), np.uint64(1)
+#: In a kernel, `int()` would leave an unsigned number unsigned.
+signed = cast("Callable[[Any], int]", np.int64)
 LANES = 16
 
 

@@ -16,7 +16,16 @@ import numpy as np
 from numpy import uint64 as u
 from numpy.typing import NDArray
 
-from voxlex_jobs.concepts.bitsets import LANES, ONE, ZERO, Words, count_bits, lowest_bit, supersets
+from voxlex_jobs.concepts.bitsets import (
+    LANES,
+    ONE,
+    ZERO,
+    Words,
+    count_bits,
+    lowest_bit,
+    signed,
+    supersets,
+)
 from voxlex_jobs.kernel import kernel
 
 #: What `search` returns when its arena is too small.
@@ -106,7 +115,7 @@ def _search_word(
     planes[:] = 0
     for row in range(size):
         bit, weight = ONE << u(row), rows[u(row * (width + 1) + width)]
-        total += np.int64(weight)
+        total += signed(weight)
         while weight:
             planes[u(lowest_bit(weight))] |= bit
             used = max(used, lowest_bit(weight) + 1)
@@ -209,7 +218,7 @@ def _deliver(rows: Words, size: int, width: int, bound: int, table: Words) -> in
     table[: bound * span] = 0
     for row in range(size):
         weight, bit = rows[u(row * (width + 1) + width)], ONE << u(row & 63)
-        total += np.int64(weight)
+        total += signed(weight)
         for word in range((bound + 63) >> 6):
             bits = rows[u(row * (width + 1) + word)] & _below(bound, word)
             while bits:
@@ -258,7 +267,7 @@ def _restrict(rows: Words, column: Words, attribute: int, live: Words, child: Wo
             row += ONE
         if shared:
             return 0
-    return np.int64(size)  # type: ignore[return-value]
+    return signed(size)
 
 
 @kernel()
@@ -291,7 +300,7 @@ def search(
             total = _deliver(arena[start:], size, width, bound, arena[table:])
             lives[depth] = ~ZERO
             for other in range(bound):
-                support = np.int64(arena[table + other * span])
+                support = signed(arena[table + other * span])
                 if support == total:
                     found.path[depth, found.word[other]] |= found.value[other]
                 if support == total or support < least:

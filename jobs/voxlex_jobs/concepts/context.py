@@ -55,7 +55,9 @@ def read_cells(result: Result, region: int, count: int | None = None) -> NDArray
     if count is None or count == chosen:
         return np.asarray(result.read("present", region=here, attribute=slice(chosen))[0])
     at = result.read("count").tolist().index(count)
-    probability = result.read("probability", region=here, count=slice(at, at + 1), feature=slice(count))
+    probability = result.read(
+        "probability", region=here, count=slice(at, at + 1), feature=slice(count)
+    )
     return np.asarray(probability[0, 0] > 0.5)
 
 

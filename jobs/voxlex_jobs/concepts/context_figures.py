@@ -27,7 +27,9 @@ def figures(results: Results) -> Iterator[tuple[str, Figure]]:
                 from voxlex_jobs.maps.slices import value_slices
 
                 at = first.read("count").tolist().index(count)
-                maps = first.read("features", region=slice(region, region + 1), count=slice(at, at + 1))
+                maps = first.read(
+                    "features", region=slice(region, region + 1), count=slice(at, at + 1)
+                )
                 named = dict(zip(first.read("feature")[: min(count, 8)], maps[0, 0], strict=False))
                 figure = value_slices(named, first.read("voxel"), grid, label="Feature")
                 yield f"What each attribute adds to the response, in {whose}.", figure
@@ -76,7 +78,7 @@ def _cross_table(result: Result, region: int, whose: str) -> tuple[str, Figure]:
     axes = figure.subplots()
     axes.imshow(cells[order].T, "Blues", vmin=0, vmax=1.1, aspect="auto", interpolation="none")
     for axis, names, turn in (
-        (axes.xaxis, [context.objects[at] for at in order], 90),
+        (axes.xaxis, [context.objects[at] for at in order.tolist()], 90),
         (axes.yaxis, context.attributes[:most], 0),
     ):
         if len(names) <= MOST_NAMED:

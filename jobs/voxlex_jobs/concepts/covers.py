@@ -17,7 +17,7 @@ from numpy import uint64 as u
 from numpy.typing import NDArray
 
 from voxlex_jobs.concepts import bitsets
-from voxlex_jobs.concepts.bitsets import ONE, ZERO, Words, count_bits, intersect, lowest_bit
+from voxlex_jobs.concepts.bitsets import ONE, ZERO, Words, count_bits, intersect, lowest_bit, signed
 from voxlex_jobs.concepts.enumeration import Concepts
 from voxlex_jobs.kernel import kernel
 
@@ -202,7 +202,7 @@ def _lower_covers(
                         sums[u(word * 64 + lowest_bit(bits))] += tags[row]
                         bits &= bits - ONE
 
-        support, size, leads, first = np.int64(own & support_mask), 0, 0, edges
+        support, size, leads, first = signed(own & support_mask), 0, 0, edges
         for word in range(len(met)):
             size += count_bits(intents[concept, word])
             bits, met[word] = met[word], ZERO
@@ -210,7 +210,7 @@ def _lower_covers(
                 attribute = u(word * 64 + lowest_bit(bits))
                 tag, sums[attribute] = sums[attribute], ZERO
                 bits &= bits - ONE
-                left = np.int64(tag & support_mask)
+                left = signed(tag & support_mask)
                 if left < min_support:
                     # This may not be a cover, but to count it only loosens the bound.
                     bound[concept] -= HALVES[min(support - left, 128)]

@@ -61,7 +61,7 @@ class Diagram:
             intents = intents & (above.T.astype(np.float32) @ intents == 0)
             extents = extents & (above.astype(np.float32) @ extents == 0)
         named = (
-            [[names[at] for at in np.flatnonzero(row)] for row in flags]
+            [[names[at] for at in np.flatnonzero(row).tolist()] for row in flags]
             for names, flags in ((attributes, intents), (objects, extents))
         )
         return cls(shown.tolist(), next(named), next(named), above, remark, pictures or {})

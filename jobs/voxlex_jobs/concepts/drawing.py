@@ -74,8 +74,8 @@ def draw(diagram: Diagram) -> Figure:
     ports = _ports(layout, boxes)
     for route in layout.routes:
         first, xs = layout.layer[route[0]], [(ports[a, b], ports[b, a]) for a, b in pairwise(route)]
-        path = _curve(xs, middles[first:], heights[first:])
-        path.vertices[[0, -1], 1] += boxes[route[0]].height / 2, -boxes[route[-1]].height / 2
+        ends = boxes[route[0]].height / 2, boxes[route[-1]].height / 2
+        path = _curve(xs, middles[first:], heights[first:], ends)
         style = {"fill": False, "edgecolor": EDGE, "linewidth": 0.7, "zorder": 1}
         axes.add_patch(PathPatch(path, gid=f"edge-{route[0]}-{route[-1]}", **style))
     for index, box in enumerate(boxes):
@@ -176,15 +176,17 @@ def _ports(layout: Layout, boxes: Sequence[Box]) -> dict[tuple[int, int], float]
     return ports
 
 
-def _curve(xs: Sequence[tuple[float, float]], middles: Floats, heights: Floats) -> Path:
+def _curve(
+    xs: Sequence[tuple[float, float]], middles: Floats, heights: Floats, ends: tuple[float, float]
+) -> Path:
     """Straight down through each row, so that it crosses no box, and curved between rows."""
-    points, codes = [(xs[0][0], middles[0])], [Path.MOVETO]
+    points, codes = [(xs[0][0], middles[0] + ends[0])], [Path.MOVETO]
     for row, (x0, x1) in enumerate(xs):
         y0, y1 = middles[row] + heights[row] / 2, middles[row + 1] - heights[row + 1] / 2
         bend = (y1 - y0) / 4
         points += [(x0, y0), (x0, y0 + bend), (x1, y1 - bend), (x1, y1)]
         codes += [Path.LINETO, Path.CURVE4, Path.CURVE4, Path.CURVE4]
-    return Path([*points, (xs[-1][1], middles[len(xs)])], [*codes, Path.LINETO])
+    return Path([*points, (xs[-1][1], middles[len(xs)] - ends[1])], [*codes, Path.LINETO])
 
 
 def _draw_box(axes: Axes, diagram: Diagram, index: int, box: Box, x: float, y: float) -> None:

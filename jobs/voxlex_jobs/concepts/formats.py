@@ -97,8 +97,10 @@ def _read_cxt(path: Path) -> Context:
                 "for each attribute.",
             )
     present = np.frombuffer("".join(rows).encode(), np.uint8) == ord("1")
-    names = lines[start : start + objects], lines[start + objects : first]
-    return Context(*(_unique(path, own) for own in names), present.reshape(objects, attributes))
+    things, properties = lines[start : start + objects], lines[start + objects : first]
+    return Context(
+        _unique(path, things), _unique(path, properties), present.reshape(objects, attributes)
+    )
 
 
 def _unique(path: Path, names: list[str]) -> list[str]:

@@ -22,7 +22,7 @@ class ContextKind(Kind):
 
     A learned context also keeps the fit for every count of attributes:
     `probability(region, count, object, feature)`, `features(region, count, feature, voxel)`,
-    `stability(region, count, feature)` between halves of the runs, and `score(region, count, fold)`.
+    `score(region, count, fold)`, and `stability(region, count, feature)` between halves of runs.
     """
 
     quality = ("attributes", "stability")

@@ -24,6 +24,10 @@ def ascending(numbers: Words, rows: int) -> NDArray[np.int64]:
     keys[rows:] = np.arange(rows, len(numbers))
     _make_keys(numbers[:rows], rice, u(index_bits), keys)
     keys[:rows].sort()
+    probes = np.arange(1, rows, rows // 256 + 1)
+    if not rice and np.count_nonzero(keys[probes] ^ keys[probes - 1] < 1 << index_bits) > 64:
+        _next_keys(numbers, u(index_bits), keys[:rows])
+        keys[:rows].sort()
     _settle_ties(numbers, u(index_bits), keys[:rows])
     return keys.view(np.int64)
 
@@ -73,6 +77,20 @@ def _make_keys(numbers: Words, rice: int, index_bits: np.uint64, keys: Words) ->
                 used += rice + 1
                 bits &= bits - ONE
         keys[row] = key >> index_bits << index_bits | u(row)
+
+
+@kernel()
+def _next_keys(numbers: Words, index_bits: np.uint64, keys: Words) -> None:
+    """Replace each sorted key's start by its rank, followed by the next bits of its row."""
+    rank, head, spare = ZERO, keys[0] >> index_bits, u(64) - index_bits
+    for at in range(len(keys)):
+        rank += u(keys[at] >> index_bits != head)
+        head = keys[at] >> index_bits
+        row = keys[at] ^ head << index_bits
+        rest = numbers[row, -1] << spare
+        if numbers.shape[1] > 1:
+            rest |= numbers[row, -2] >> index_bits
+        keys[at] = rank << spare | rest >> index_bits >> index_bits << index_bits | row
 
 
 @kernel()

@@ -61,7 +61,7 @@ def lattice_output(
         pairs = zip(lattices, bounds, strict=True)
         stability = [own.stability if own.stability_is_exact else bound for own, bound in pairs]
         add("stability", ["concept"], stability, np.nan)
-    totals = {
+    totals: dict[str, list[Any]] = {
         "concepts": [len(own) for own in lattices],
         "edges": [len(own.lower) for own in covers] or [np.nan] * len(lattices),
     }

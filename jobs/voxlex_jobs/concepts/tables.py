@@ -76,7 +76,7 @@ def with_intents(results: Results) -> xr.Dataset:
     from voxlex.stack import ABSENT
 
     dataset = results.dataset(drop=("packed_intent", "packed_context"))
-    leading = [name for name in dataset["support"].dims if name not in ("region", "concept")]
+    leading = [str(name) for name in dataset["support"].dims if name not in ("region", "concept")]
     shape = tuple(dataset.sizes[dim] for dim in ("region", "concept", "attribute"))
     units = {tuple(r.labels.get(name, ABSENT) for name in leading): r for r in results}
     axes = [dataset[name].to_numpy().tolist() for name in (*leading, "region", "attribute")]

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from voxlex_jobs.concepts.bitsets import signed
 from voxlex_jobs.kernel import kernel
 
 NEWLINE, SPACE, TAB, DIGIT_ZERO = b"\n \t0"
@@ -23,7 +24,7 @@ def _parse(
     count = line = digits = number = 0
     for byte in text:
         if DIGIT_ZERO <= byte <= DIGIT_ZERO + 9 and digits < 18:
-            number = number * 10 + np.int64(byte) - DIGIT_ZERO
+            number = number * 10 + signed(byte) - DIGIT_ZERO
             digits += 1
         elif byte in (SPACE, NEWLINE, TAB):
             if digits:

@@ -96,7 +96,7 @@ class Conditional:
             held = self._count_by_items(orders)
         else:
             held = count_by_groups(*fixed, self.ends, orders)
-        return np.column_stack(np.broadcast_arrays(held, made)) * self.multiplicity
+        return np.asarray(np.column_stack(np.broadcast_arrays(held, made)) * self.multiplicity)
 
     def _count_by_items(self, orders: Indices) -> NDArray[np.int64]:
         (first, second), stimuli = self.items.T, len(self.groups)

@@ -4,7 +4,7 @@ import numpy as np
 from numpy import uint64 as u
 from numpy.typing import NDArray
 
-from voxlex_jobs.concepts.bitsets import ZERO, Words
+from voxlex_jobs.concepts.bitsets import ZERO, Words, signed
 from voxlex_jobs.kernel import kernel
 
 Indices = NDArray[np.uint32]
@@ -64,7 +64,7 @@ def count_by_groups(
                 group, lower = met[kind], ZERO
                 for at in range(u(starts[group]), u(starts[group + u(1)])):
                     lower += seen[below[at]]
-                total += np.int64(tied[group]) * (np.int64(lower) - np.int64(itself[group]))
+                total += signed(tied[group]) * (signed(lower) - signed(itself[group]))
                 tied[group] = 0
             start = end
         held[shuffle] = total
