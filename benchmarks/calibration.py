@@ -146,26 +146,37 @@ def pure_noise(rng, *, runs, voxels, block=0.0):
     return rng.standard_normal((runs, STIMULI, voxels), np.float32) + shared[:, CATEGORY]
 
 
-def noise_only(rng, *, response, keep=None, metric="correlation"):
-    """From responses to p, for the category model."""
-    data = response(rng)
-    rule = Rule((Stage("stability", {"all": keep}),) if keep else ())
+def one_subject(data, rule, metric):
+    """The default RDM and its shared noise, and the RDM of the averaged runs."""
     method = RdmOptions(metric=metric).settled(len(data))
     (columns,) = rule.apply(data, distances.holdout(method, len(data))).values()
     needed = union(*columns)
     chosen, columns = data[:, :, needed], [np.searchsorted(needed, own) for own in columns]
-    brain = distances.selected_rdm(chosen, columns, method)
     sides = zip(*distances.sides(chosen, method), columns, strict=True)
-    noise = of_sides((train[:, own], test[:, own]) for train, test, own in sides)
-    ours = tested(rng, to_pairs(brain), CATEGORY_MODEL, noise=to_pairs(noise)[None])
-    averaged = to_pairs(distances.rdm(data, runs="average", rule=rule))
+    squares = [
+        distances.selected_rdm(chosen, columns, method),
+        of_sides((train[:, own], test[:, own]) for train, test, own in sides),
+        distances.rdm(data, runs="average", rule=rule),
+    ]
+    return to_pairs(np.array(squares))
+
+
+def noise_only(make, keep, metric, count, rng):
+    """From responses to p, for the category model."""
+    rule = Rule((Stage("stability", {"all": keep}),) if keep else ())
+    own = np.array([one_subject(make(rng), rule, metric) for _ in range(count)])
+    brain, noise, averaged = own.mean(axis=0)
+    ours = tested(rng, brain, CATEGORY_MODEL, noise=noise[None])
     paper = tested(rng, averaged, CATEGORY_MODEL, shuffle="pairs")
     name = "`p`" + ", crossnobis" * (metric == "crossnobis")
-    return {name: (ours.p[0, 0], paper.p[0, 0], ours.p_unadjusted[0, 0])}
+    found = {name: (ours.p[0, 0], paper.p[0, 0], ours.p_unadjusted[0, 0])}
+    if count > 1:
+        found["`p_subjects`"] = sign_flip_test(compare(own[:, 0], [CATEGORY_MODEL]))[0][0], None
+    return found
 
 
-def noise(make, keep=None, metric="correlation", **options):
-    return partial(noise_only, response=partial(make, **options), keep=keep, metric=metric)
+def noise(make, keep=None, metric="correlation", count=1, **options):
+    return partial(noise_only, partial(make, **options), keep, metric, count)
 
 
 SCENARIOS = {
@@ -181,6 +192,9 @@ SCENARIOS = {
     "Block noise": noise(pure_noise, metric="crossnobis", runs=4, voxels=100, block=0.5),
     "50 of 1,000 noise voxels selected": noise(pure_noise, 50, runs=6, voxels=1000),
     "The same, with block noise": noise(pure_noise, 50, runs=6, voxels=1000, block=0.5),
+    "Nine subjects with block noise, 30 of 100 voxels selected": noise(
+        pure_noise, 30, count=SUBJECTS, runs=3, voxels=100, block=0.5
+    ),
 }
 
 

@@ -1,6 +1,6 @@
 """Permutation tests against scikit-bio, the bootstrap against rsatoolbox, and how a step scales.
 
-python benchmarks/rsa.py [permutations] [bootstrap] [scale]
+python benchmarks/rsa.py [permutations] [gaps] [bootstrap] [scale]
 
 The RDMs are simulated. Each side may use every core.
 """
@@ -57,6 +57,17 @@ def permutations():
             best_of(ours, repeats),
             target,
         )
+
+
+def gaps():
+    """Missing pairs need new ranks for each order. scikit-bio does not take them."""
+    table = Table("10,000 permutations, 60 stimuli", "Seconds")
+    for name, sides in {"the model": [1], "the brain": [0], "both": [0, 1]}.items():
+        both = rdms(2, 60)
+        for side in sides:
+            both[side, RNG.random(both.shape[1]) < 0.1] = np.nan
+        seconds = best_of(partial(permutation_test, *both, threads=CORES), 2)
+        table.row(f"10% of pairs missing in {name}", f"{seconds:.2f}")
 
 
 def toolbox_bootstrap(brain, models, draws):
@@ -130,6 +141,6 @@ def scale():
 
 
 if __name__ == "__main__":
-    parts = {"permutations": permutations, "bootstrap": resampling, "scale": scale}
+    parts = {"permutations": permutations, "gaps": gaps, "bootstrap": resampling, "scale": scale}
     for name in sys.argv[1:] or parts:
         parts[name]()

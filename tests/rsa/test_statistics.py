@@ -130,11 +130,17 @@ def test_partial_null_permutes_the_residuals():
         np.testing.assert_allclose(test.null()(orders)[:, 0, model], expected, atol=1e-6)
 
 
-def test_partial_test_with_gaps_starts_from_the_observed_correlation():
+def test_partial_test_with_gaps_permutes_the_residuals():
     data = rdms(3, 12)
     data[1, ::3] = data[0, 4] = np.nan
     test = PermutationTest(data[:1], data[1:], partial=[1])
-    np.testing.assert_allclose(test.null()(test.orders[:1])[0], test.rho)
+    orders, present = test.orders[:5], ~np.isnan(data[0])
+    ranks, left = stats.rankdata(data[0], nan_policy="omit"), data[0].copy()
+    left[present] = residual(ranks[present], [stats.rankdata(data[2, present])])
+    expected = [slow(ranks + (reorder(left, o) - left), data[1:], partial=[1])[0] for o in orders]
+    found = test.null()(orders)
+    np.testing.assert_allclose(found[0], test.rho)
+    np.testing.assert_allclose(found[:, 0, 0], expected, atol=2e-3)
 
 
 def test_blocks_ask_for_more_than_the_blocks_explain():

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from voxlex_jobs.rsa.gaps import gapped_correlations
 from voxlex_jobs.rsa.noise import inflation
 from voxlex_jobs.rsa.similarity import (
     Floats,
@@ -203,9 +204,9 @@ class PermutationTest:
         return rho
 
     def _null_with_gaps(self) -> Null:
-        """The brain's gaps move with it and the models' stay, so each order is ranked anew."""
         kept = np.flatnonzero(~np.isnan(self.models).any(axis=0))
         predictions, scores = self.models[:, kept], self._scores[:, kept]
+        nothing = np.zeros_like(scores)
         if self.shuffle == "stimuli":
             first, second = (stimuli[kept] for stimuli in np.triu_indices(self._size, 1))
             pair_of = to_square(np.arange(self.brain.shape[1], dtype=np.uint32))
@@ -217,11 +218,12 @@ class PermutationTest:
                 moved = pair_of.take(cells + orders.take(second, axis=1))
             rho = np.empty((len(orders), *self.rho.shape))
             for (removed, models), left in zip(self._sets.items(), self._residuals, strict=True):
-                rdms = left.take(moved, axis=1).swapaxes(0, 1)
-                if removed:
-                    # Added as a change, so that the observed order keeps its ties exactly.
-                    rdms = scores + (rdms - left[:, kept])
-                found = compare(rdms, predictions, method=self.method, partial=self.partial)
+                # Without covariates nothing stays behind: the whole RDM moves.
+                stays, resting = (scores, left[:, kept]) if removed else (nothing, nothing)
+                among = gapped_correlations(
+                    left, stays, predictions, moved, resting=resting, method=self.method
+                )
+                found = partial_correlation(among[..., 0, 1:], among[..., 1:, 1:], self.partial)
                 rho[..., models] = found[..., models]
             return rho
 
