@@ -9,6 +9,7 @@ from bids_data import AFFINE, SHAPE, VOLUMES, Dataset, notes, refusal, signal
 from voxlex.summary import RunError
 from voxlex_jobs.bids import voxels
 from voxlex_jobs.bids.job import ReadBids
+from voxlex_jobs.glm.hrf import regressors
 from voxlex_jobs.inputs.nifti import open_image
 
 STEM = "sub-01_task-t_run-1"
@@ -141,8 +142,6 @@ def test_each_run_has_its_own_timing(dataset, run):
 
 
 def face_at(seconds):
-    from voxlex_jobs.glm.hrf import regressors
-
     return regressors([seconds], [4.3], [2], [0], count=1).item()
 
 
@@ -199,3 +198,10 @@ def test_every_subjects_problem_is_listed_at_once(dataset, run):
     dataset.path(f"{dataset.run('sub-03_task-t')}_events.tsv").unlink()
     message = refusal(run, dataset.fit())
     assert all(text in message for text in ("the same run", "single volume", "has no events"))
+
+
+def test_two_reconstructions_are_not_two_runs(dataset, run):
+    dataset.run("sub-01_task-t_rec-moco_run-1")
+    dataset.run("sub-01_task-t_rec-plain_run-1")
+    assert "are the same run" in refusal(run, dataset.read())
+    assert run(dataset.read(entities={"rec": "moco", "run": 1})).last.computed == 1

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from voxlex.problems import InputError, some
+from voxlex.problems import InputError, note, some
 from voxlex_jobs.inputs.labels import natural_sorted
 from voxlex_jobs.inputs.tables import Table, read_table
 
@@ -81,6 +81,8 @@ def read_events(
             "Give seconds, or 0 for an impulse.",
             topic="events",
         )
+    if (weight := table.find("modulation")) and set(table.text(weight)) - {"1", "1.0", None}:
+        note("events", f"{path}: the column {weight!r} was not used. Every event has height 1.")
     timed = named & np.isfinite(onsets) & np.isfinite(durations)
     if timed.any():
         _check_times(path, onsets[timed], durations[timed], volumes, tr)

@@ -16,17 +16,19 @@ from voxlex_jobs.bids.events import read_events
 from voxlex_jobs.bids.layout import Run, choose_runs, find_runs, unused_events
 from voxlex_jobs.bids.timing import TR_RANGE, read_timing
 from voxlex_jobs.bids.voxels import common_voxels, distinct_masks, masked_slabs, slab_volumes
-from voxlex_jobs.inputs.entities import entities, entities_with_folders
+from voxlex_jobs.inputs.entities import entities, entities_with_folders, run_label
 from voxlex_jobs.inputs.nifti import image_files, open_image
 from voxlex_jobs.patterns.kind import voxel_coords
 
-#: One label or a list of them.
+
+def _listed(value: Any) -> Any:
+    """One label stands for a list of one, and a whole number for its digits."""
+    values = value if isinstance(value, list | tuple) else [value]
+    return [str(label) if type(label) is int else label for label in values]
+
+
 Labels = Annotated[
-    list[str],
-    BeforeValidator(
-        lambda value: [value] if isinstance(value, str) else value,
-        json_schema_input_type=str | list[str],
-    ),
+    list[str], BeforeValidator(_listed, json_schema_input_type=str | int | list[str | int])
 ]
 SomeLabels = Annotated[Labels, Field(min_length=1)]
 
@@ -100,8 +102,11 @@ class ReadBids(Job):
         return kept
 
     def _units(self, runs: list[Run], space: str, given: list[Path]) -> Iterator[Unit]:
-        for run, other in zip(runs, runs[1:], strict=False):  # noqa: RUF007
-            if run.label == other.label:
+        scans: dict[str, Run] = {}
+        for other in runs:
+            # Two reconstructions of one scan share their noise, so they are not two runs.
+            scan = run_label({key: v for key, v in other.entities.items() if key != "rec"})
+            if (run := scans.setdefault(scan, other)) is not other:
                 raise InputError(
                     f"{run.image.path} and {other.image.name} are the same run. Remove one, or "
                     "choose between them with `entities`.",

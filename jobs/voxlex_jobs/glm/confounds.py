@@ -131,7 +131,8 @@ class Confounds:
         )
 
     def _glob(self, pattern: str) -> list[str]:
-        return [name for name in self.table.columns if fnmatchcase(fold(name), fold(pattern))]
+        names, pattern = self.table.columns, fold(pattern).replace(" ", "_")
+        return [name for name in names if fnmatchcase(fold(name).replace(" ", "_"), pattern)]
 
     def _compcor(self, mask: str | None) -> list[str]:
         """The components from one mask, or the temporal ones, the largest first."""

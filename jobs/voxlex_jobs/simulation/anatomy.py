@@ -38,6 +38,8 @@ class Anatomy:
     atlas: NDArray[np.uint8]
     names: list[str]
     planted: list[str]
+    #: (voxel,): the mean signal. Grey matter at the surface and the ventricles are bright.
+    baseline: NDArray[np.float32]
 
     @property
     def mask(self) -> NDArray[np.bool_]:
@@ -54,11 +56,14 @@ def anatomy(shape: tuple[int, int, int]) -> Anatomy:
     affine = np.diag([*size, 1.0])
     affine[:3, 3] = CENTRE - (FIELD_OF_VIEW - size) / 2
     position = np.moveaxis(np.indices(shape), 0, -1) * size + affine[:3, 3]
-    inside = (((position - CENTRE) / RADII) ** 2).sum(axis=-1) <= 1
+    radius = np.sqrt((((position - CENTRE) / RADII) ** 2).sum(axis=-1))
+    inside = radius <= 1
+    cortex, ventricles = (np.exp(-(((radius[inside] - at) / 0.2) ** 2)) for at in (0.85, 0))
+    baseline = (750 + 350 * cortex + 550 * ventricles).astype(np.float32)
 
     names = [f"{name}_{side}" for name in PARCELS for side in "LR"]
     planted = [structure for _, structure in PARCELS.values() for _ in "LR"]
     centres = np.array([(x * side, y, z) for (x, y, z), _ in PARCELS.values() for side in (-1, 1)])
     atlas = np.zeros(shape, np.uint8)
     atlas[inside] = 1 + ((position[inside][:, None] - centres) ** 2).sum(axis=-1).argmin(axis=1)
-    return Anatomy(affine, atlas, names, planted)
+    return Anatomy(affine, atlas, names, planted, baseline)

@@ -174,7 +174,7 @@ class _Writer:
             for subject in range(1, study.subjects + 1):
                 rng = study.rng(subject)
                 planted = scans.responses(rng, self.truth, brain, signal=study.signal)
-                baseline = 700 + 600 * rng.random(planted.shape[1:], np.float32)
+                baseline = brain.baseline * (0.95 + 0.1 * rng.random(planted.shape[1:], np.float32))
                 runs = [(subject, run + 1, planted, baseline, mask) for run in range(study.runs)]
                 list((pool.map if large else map)(lambda run: self.run(*run), runs))
 
