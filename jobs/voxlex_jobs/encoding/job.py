@@ -63,7 +63,7 @@ class Encode(Job):
 
     standardize: Standardize = "none"
     """`"voxel"` z-scores each voxel over all stimuli, so that voxels count equally in the
-    accuracy. Mitchell et al. do not, and principal components must not be."""
+    accuracy. Do not set it for principal components, whose variances carry the signal."""
 
     standardize_features: bool = False
     """Give every feature the same variance. Set it where features are in different units; leave
