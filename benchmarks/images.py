@@ -11,8 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from harness import CORES, SHARED, VOXLEX, Race, Table, best_of, command, peer
 from PIL import Image
+
+from harness import CORES, SHARED, VOXLEX, Race, Table, best_of, command, peer
 
 OBJECTS = SHARED / "data/objects92/images"
 
@@ -130,7 +131,9 @@ def race_gabor(scratch):
     from voxlex_jobs.images.gabor import gabor_features
 
     images = np.array([thumbnail(path) for path in sorted(OBJECTS.iterdir())])
-    np.testing.assert_allclose(gabor_features(images), scipy_gabor(images, batched=False), atol=1e-2)
+    np.testing.assert_allclose(
+        gabor_features(images), scipy_gabor(images, batched=False), atol=1e-2
+    )
     with threadpool_limits(1):
         ours = best_of(lambda: over_cores(gabor_features, np.array_split(images, CORES)), 7)
     race, work, scipy = Race(), "Gabor features of 92 pictures in memory", peer("scipy")

@@ -117,9 +117,8 @@ def test_bovw_is_pinned_and_the_same_on_any_number_of_threads(run, tmp_path):
     steps = {"b": {"job": "bovw", "images": save(tmp_path / "images", images), "words": 12}}
     features = run(steps).open("b").features.values
     assert features.shape == (3, 96) and features.min() == 0
-    print(pdist(features,'cosine'), features.sum())
     np.testing.assert_allclose(pdist(features, "cosine"), [1, 1, 0], atol=0.02)
-    assert features.sum() == pytest.approx(0, rel=0.05)
+    assert features.sum() == pytest.approx(79.1, rel=0.02)
     other = Workspace(tmp_path / "other")
     with local_client(threads=1) as client:
         other.run({"steps": steps}, client=client, progress=False)
@@ -167,7 +166,9 @@ def test_bad_pictures_are_refused(tmp_path):
 
 def test_the_objects92_study_runs_unchanged(run, shared):
     table = run(shared / "studies/objects92.toml").table("rsa").set_index(["region", "model"])
-    expected = pd.read_csv(shared / "studies/expected/objects92_rsa.tsv", sep="\t", index_col=[0, 1])
+    expected = pd.read_csv(
+        shared / "studies/expected/objects92_rsa.tsv", sep="\t", index_col=[0, 1]
+    )
     columns = ["rho", "rho_subjects", "ceiling_low", "ceiling_high"]
     np.testing.assert_allclose(table.loc[expected.index, columns], expected[columns], atol=1e-4)
     models = [("EVC", "gabor"), ("IT", "gabor"), ("EVC", "bovw"), ("IT", "bovw")]

@@ -58,6 +58,7 @@ def test_values_are_what_nibabel_reads(tmp_path, kind, name, dtype, endian):
     image = kind(VALUES, AFFINE, kind.header_class(endianness=endian))
     image.set_data_dtype(dtype)
     image.to_filename(tmp_path / name)
+    (tmp_path / "a.mat").unlink(missing_ok=True)
     assert_like_nibabel(tmp_path / name)
 
 
@@ -110,8 +111,14 @@ def test_truncated_corrupt_and_absent_images_are_unreadable(plain, tmp_path):
         open_image(tmp_path / "pair.hdr")
 
 
+def test_an_analyze_image_that_a_mat_file_places_is_refused(tmp_path):
+    nib.Spm2AnalyzeImage(VALUES, AFFINE).to_filename(tmp_path / "a.img")
+    with pytest.raises(InputError, match="Convert it to NIfTI"):
+        open_image(tmp_path / "a.img")
+
+
 def test_resampling_agrees_with_nibabel():
-    turn = nib.affines.from_matvec(nib.eulerangles.euler2mat(0.3, 0.1) * 1.3, [-2, -1.1, -0.7])
+    turn = nib.affines.from_matvec(nib.eulerangles.euler2mat(0.3, 0.1) * 1.3, [-2.2, -1.1, -0.7])
     source, target = Grid((6, 5, 4), AFFINE), Grid((4, 4, 3), turn)
     image = nib.Nifti1Image(VALUES[..., 0], AFFINE)
     theirs = resample_from_to(image, (target.shape, turn), order=0, mode="grid-constant")

@@ -2,6 +2,7 @@
 
 import gzip
 import pickle
+import re
 import subprocess
 import sys
 import tracemalloc
@@ -28,7 +29,7 @@ FORMS = {
     "spaces": CLEAN.replace("\t", "   "),
     "decimal commas, tabs": CLEAN.replace(".", ","),
     "decimal commas, semicolons": SEMICOLONS.replace(".", ","),
-    "decimal commas, quoted": 'onset,duration,trial_type\n"0,5","1,25",face\n12,,house\n"20,125",2,01',
+    "decimal commas, quoted": re.sub(r"(\d+)\.(\d+)", r'"\1,\2"', COMMAS),
     "byte-order mark": "\ufeff" + CLEAN,
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
@@ -44,10 +45,12 @@ FORMS = {
     "commented header": "# A title\n# " + CLEAN,
     "other case": CLEAN.replace("onset", "ONSET").replace("trial_type", "Trial Type"),
     "all quoted": "\n".join(",".join(f'"{c}"' for c in r.split(",")) for r in COMMAS.split()),
-    "line break in a cell": 'onset,duration,trial_type,x\n0.5,1.25,face,\n12,,house,\n20.125,2,01,"a\nb\nc\nd"',
+    "line break in a cell": COMMAS.replace("\n", ',"a\nb"\n'),
     "empty columns": "".join(f",{row},,\n" for row in COMMAS.split()),
     "repeated header": CLEAN.replace("12\t", "onset\tduration\ttrial_type\n12\t"),
-    "R's row names": CLEAN.replace("\n0.5", "\n1\t0.5").replace("\n12", "\n2\t12").replace("\n20", "\n3\t20"),
+    "R's row names": CLEAN.replace("\n0.5", "\n1\t0.5")
+    .replace("\n12", "\n2\t12")
+    .replace("\n20", "\n3\t20"),
     "R's NA": CLEAN.replace("n/a", "NA"),
 }
 
@@ -106,7 +109,10 @@ def test_labels_stay_as_typed(read):
         ("sun\tmoon\t50.0\ncar\tbus\t3\n", ("column 1", "column 2", "column 3")),
         ("sun moon 50.0\ncar bus 3\n", ("column 1", "column 2", "column 3")),
         ("# A set\nsun\tmoon\t50.0\ncar\tbus\t3\n", ("column 1", "column 2", "column 3")),
-        ("# A set\n# Word 1\tWord 2\tMean\nsun\tmoon\t5\ncar\tbus\t3\n", ("Word 1", "Word 2", "Mean")),
+        (
+            "# A set\n# Word 1\tWord 2\tMean\nsun\tmoon\t5\ncar\tbus\t3\n",
+            ("Word 1", "Word 2", "Mean"),
+        ),
         (",0,1\nsun,1,2\ncar,3,4\n", ("column 1", "0", "1")),
         ("thing,0,1,2\nsun,1,2,3\ncar,3,4,5\n", ("thing", "0", "1", "2")),
     ],

@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from patterns.mitchell_files import write_mitchell
 from scipy.io import savemat
 
+from patterns.mitchell_files import write_mitchell
 from voxlex.problems import InputError, UnreadableError, collect_notes
 from voxlex_jobs.inputs.grids import Grid
 from voxlex_jobs.patterns.read_betas import Beta, ReadBetas, read_beta_table, read_betas

@@ -42,7 +42,9 @@ FORMS = {
     "wide, named raters": csv(WIDE, header=["x", "y", "Ann", "Bo", "Cy", "Di"]),
     "wide, with row numbers": WIDE.to_csv(),
     "long": csv(LONG),
-    "long, one rater in capitals": csv(LONG).replace("ant,bee,r1", "ANT,bee,r1").replace("ant,cup,r1", "ANT,cup,r1"),
+    "long, one rater in capitals": csv(LONG)
+    .replace("ant,bee,r1", "ANT,bee,r1")
+    .replace("ant,cup,r1", "ANT,cup,r1"),
     "long, no header": csv(LONG, header=False),
     "long, rater first, no header": csv(LONG.iloc[:, [2, 0, 1, 3]], header=False),
     "long, numbered subjects": csv(LONG.assign(rater=LONG.index // 4, rt=0.5)),

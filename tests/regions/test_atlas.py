@@ -54,6 +54,12 @@ def test_read_atlas_is_pinned(run, tmp_path):
             region_masks(lobes, grid, VOXELS)
 
 
+def test_a_space_in_the_images_name_is_believed(run, tmp_path):
+    image = save(tmp_path)[0].rename(tmp_path / "sub-1_space-T1w_dseg.nii.gz")
+    with pytest.raises(InputError, match="is in T1w space"):
+        check_regions(run({"a": {"job": "read.atlas", "image": str(image)}}).results("a"), DATA)
+
+
 def test_lost_and_small_regions_are_reported(tmp_path):
     atlas = read_atlas(*save(tmp_path), regions="endres")
     with collect_notes() as notes:
@@ -63,8 +69,12 @@ def test_lost_and_small_regions_are_reported(tmp_path):
 
 
 @given(st.permutations([0, 1, 2]), st.tuples(*[st.sampled_from([1, -1])] * 3))
-def test_own_regions_follow_label_values_however_the_atlas_is_flipped(tmp_path_factory, axes, signs):
-    files = save(tmp_path_factory.mktemp("atlas"), IMAGE.as_reoriented(np.column_stack([axes, signs])))
+def test_own_regions_follow_label_values_however_the_atlas_is_flipped(
+    tmp_path_factory, axes, signs
+):
+    files = save(
+        tmp_path_factory.mktemp("atlas"), IMAGE.as_reoriented(np.column_stack([axes, signs]))
+    )
     regions = {"left": ["*_l"], "cuneus": "Cuneus", "mixed": [5, "precuneus"]}
     masks = read_atlas(*files, regions=regions).masks(DATA, VOXELS)
     assert slices(masks) == {"left": [0, 2, 3], "cuneus": [1], "mixed": [0, 3]}

@@ -56,7 +56,9 @@ def open_vectors(path: Path) -> VectorFile | None:
         first, second = stream.readline(_MAX_LINE_BYTES), stream.readline(_MAX_LINE_BYTES)
     refuse_pickle(path, first)
     if first.startswith((_FASTTEXT_MODEL, b"\x93NUMPY")):
-        what = "a fastText model" if first.startswith(_FASTTEXT_MODEL) else "a NumPy array or pickle"
+        what = (
+            "a fastText model" if first.startswith(_FASTTEXT_MODEL) else "a NumPy array or pickle"
+        )
         raise InputError(
             f"{path} is {what}, not a list of labelled vectors. Give a table or a .vec file, "
             "such as gensim's `save_word2vec_format` writes.",

@@ -3,19 +3,19 @@
     g(x, y) = f²/(2π) · exp(−f²(x′² + y′²)/2) · exp(2πi·f·x′),   x′ = x·cos θ + y·sin θ
 
 on 39 × 39 pixels, with f = 0.25/√2^u and θ = vπ/8. The envelope is round, so g is a function of x
-times a function of y, and filtering an image is exactly two small matrix products. The
-orientations θ and π − θ differ only in a sign, and share those products.
+times a function of y, and filtering an image is exactly two passes of 39 taps. The
+orientations θ and π − θ differ only in a sign, and share those passes.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-SIDE, SCALES, ORIENTATIONS, RADIUS = 64, 5, 8, 19
+SIDE, SCALES, ORIENTATIONS = 64, 5, 8
 
-# This many images' products stay in the processor's cache.
+# This many images' responses stay in the processor's cache.
 _BATCH = 8
 
 Floats = NDArray[np.float32]
@@ -26,12 +26,7 @@ def gabor_features(images: NDArray[np.number]) -> Floats:
 
     Each filter's magnitudes, with zeros beyond the image's edge, are z-scored over the image.
     """
-    features = np.empty((len(images), SCALES, ORIENTATIONS, SIDE * SIDE), dtype=np.float32)
-    for start in range(0, len(images), _BATCH):
-        batch = images[start : start + _BATCH].astype(np.float32)
-        for scale in range(SCALES):
-            _respond(batch, scale, features[start : start + _BATCH, scale])
-    return features.reshape(len(images), -1)
+    return _respond(images, slice(None)).reshape(len(images), -1)
 
 
 def gabor_gram(
@@ -41,13 +36,12 @@ def gabor_gram(
 
     Stimulus s has the next `counts[s]` images, and its features are their mean.
     """
-    features = np.zeros((len(counts), ORIENTATIONS, SIDE * SIDE), dtype=np.float32)
+    features = np.zeros((len(counts), 1, ORIENTATIONS, SIDE * SIDE), dtype=np.float32)
     owners = np.repeat(np.arange(len(counts)), counts)
-    responses = np.empty((_BATCH, *features.shape[1:]), dtype=np.float32)
     for start in range(0, len(images), _BATCH):
-        batch = images[start : start + _BATCH].astype(np.float32)
-        _respond(batch, scale, responses[: len(batch)])
-        for owner, response in zip(owners[start : start + _BATCH], responses, strict=False):
+        batch = slice(start, start + _BATCH)
+        responses = _respond(images[batch], slice(scale, scale + 1))
+        for owner, response in zip(owners[batch], responses, strict=True):
             features[owner] += response
     flat = features.reshape(len(counts), -1)
     return np.asarray((flat @ flat.T) / np.outer(counts, counts), dtype=np.float64)
@@ -65,43 +59,29 @@ def principal_scores(gram: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.asarray(np.where(largest < 0, -scores, scores))
 
 
-def _respond(images: Floats, scale: int, out: Floats) -> None:
-    """Fill `out`, (n, orientation, pixel), with one scale's z-scored magnitudes."""
-    for orientation, real, imaginary in _filtered(images, scale):
-        real *= real
-        imaginary *= imaginary
-        real += imaginary
-        np.sqrt(real.reshape(len(images), -1), out=out[:, orientation])
-    out -= (out @ np.full(SIDE * SIDE, 1 / SIDE**2, dtype=np.float32))[..., None]
-    spread = np.sqrt(np.vecdot(out, out) / SIDE**2)
-    out *= (1 / np.where(spread > 0, spread, np.inf))[..., None]
+def _respond(images: NDArray[np.number], scales: slice) -> Floats:
+    """(image, scale, orientation, pixel): z-scored magnitudes."""
+    from voxlex_jobs.images.kernels import PADDED, standard_magnitudes
 
-
-def _filtered(images: Floats, scale: int) -> Iterator[tuple[int, Floats, Floats]]:
-    """Each orientation with the real and imaginary parts of the filtered images."""
-    for orientation in range(ORIENTATIONS // 2 + 1):
-        (cos_x, sin_x), (cos_y, sin_y) = _factors(scale, orientation)
-        even = images @ cos_x
-        if orientation == ORIENTATIONS // 2:  # No wave along x.
-            yield orientation, cos_y @ even, sin_y @ even
-        elif orientation == 0:  # No wave along y.
-            yield orientation, cos_y @ even, cos_y @ (images @ sin_x)
-        else:
-            odd = images @ sin_x
-            cc, cs, sc, ss = cos_y @ even, cos_y @ odd, sin_y @ even, sin_y @ odd
-            yield orientation, cc - ss, sc + cs
-            yield ORIENTATIONS - orientation, np.add(cc, ss, out=cc), np.subtract(sc, cs, out=sc)
+    if images.shape[1:] != (SIDE, SIDE):
+        raise ValueError(f"images must be (n, {SIDE}, {SIDE}), not {images.shape}")
+    taps, size = _taps()[scales], 8 * PADDED * SIDE
+    out = np.empty((len(images), len(taps), ORIENTATIONS, SIDE * SIDE), dtype=np.float32)
+    memory = np.zeros(size + 16, dtype=np.float32)
+    work = memory[-memory.ctypes.data % 64 // 4 :][:size]  # Rows start on a cache line.
+    standard_magnitudes(np.array(images, np.float32, order="C"), taps, work.reshape(8, -1), out)
+    return out
 
 
 @cache
-def _factors(scale: int, orientation: int) -> tuple[Floats, Floats]:
-    """The cosine and sine parts of convolution along x (applied on the right) and along y."""
-    frequency, angle = 0.25 / np.sqrt(2) ** scale, orientation * np.pi / ORIENTATIONS
-    lag = np.subtract.outer(np.arange(SIDE), np.arange(SIDE))
-    envelope = np.exp(-((frequency * lag) ** 2) / 2) * (np.abs(lag) <= RADIUS)
-    phases = (
-        2 * np.pi * frequency * along for along in (lag.T * np.cos(angle), lag * np.sin(angle))
-    )
+def _taps() -> Floats:
+    """(scale, wave, 2 · lags) for the kernel. The factor f²/(2π) would cancel in the z-score."""
+    from voxlex_jobs.images.kernels import RADIUS
+
+    frequency = 0.25 / np.sqrt(2) ** np.arange(SCALES)
+    angle = np.arange(ORIENTATIONS // 2 + 1) * np.pi / ORIENTATIONS
+    cycles = frequency[:, None, None] * np.arange(RADIUS + 1)
+    along = np.column_stack([np.cos(angle), np.sin(angle)]).reshape(-1, 1)
+    waves = np.exp(-(cycles**2) / 2 + 2j * np.pi * cycles * along)
     # Rounding turns sin(π) into a true zero: its products would be slow subnormal numbers.
-    x, y = (np.round(envelope * [np.cos(p), np.sin(p)], 12).astype(np.float32) for p in phases)
-    return x, y
+    return np.asarray(np.round(waves, 12), dtype=np.complex64).view(np.float32)

@@ -37,8 +37,9 @@ def find_header(
     if expected := {name_key(name) for name in expect}:
         for index, row in enumerate(rows[: top + 4]):
             named = sum(name_key(cell) in expected for cell in row[:_GLANCE])
-            # Below the top, one such word may be just a label.
-            if named >= (1 if index == top else 2):
+            # One such word may be just a label, unless it is at the top and beside no measurement.
+            measured = any("." in cell and is_number(cell) for cell in row[:_GLANCE])
+            if named >= (1 if index == top and not measured else 2):
                 return _with_row_names(sheet, row, rows[index + 1 :]), first + index + 1
 
     gap = top + 2 < len(rows) and sheet.lines[first + top + 1] > sheet.lines[first + top] + 1
@@ -78,7 +79,7 @@ def _heads(row: list[str], below: list[list[str]]) -> bool:
     words = numbers = 0
     for column, cell in enumerate(row[:_GLANCE]):
         cells = [other[column] for other in below[:8] if column < len(other)]
-        if any(map(is_number, cells)) and not any(map(is_text, cells)):
+        if sum(map(is_number, cells)) > sum(map(is_text, cells)):
             words += is_text(cell)
             numbers += is_number(cell)
     if words and (words >= numbers or (is_text(row[0]) and below[0] and is_number(below[0][0]))):

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from voxlex.problems import InputError
+from voxlex_jobs.inputs.entities import stem
 from voxlex_jobs.inputs.files import damaged, format_of, open_bytes
 from voxlex_jobs.inputs.grids import UNKNOWN, Grid, match_volume
 
@@ -129,6 +130,12 @@ def open_image(path: Path, *, space: str | None = None) -> Image:
         raise damaged(files[0], f"bad header: {error}") from None
     if "xyzt_units" in header:
         affine[:3] *= _MILLIMETRES.get(int(header["xyzt_units"]) & 7, 1.0)
+    elif path.with_name(f"{stem(path)}.mat").exists():
+        raise InputError(
+            f"{path} is an Analyze image whose position is in a .mat file, as SPM2 wrote them. "
+            "Convert it to NIfTI, for example with nibabel's nib-convert.",
+            topic="image position",
+        )
     if not shape or min(shape) < 1 or not 0 <= offset <= _MAX_OFFSET:
         raise damaged(files[0], f"its header gives the shape {shape} and data offset {offset}")
     x, y, z = [*shape, 1, 1][:3]

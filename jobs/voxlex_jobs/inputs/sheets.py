@@ -113,7 +113,9 @@ def _find_delimiter(path: Path, lines: list[str]) -> str:
 
 def _count_unquoted(lines: list[str], mark: str) -> list[int]:
     """In each row, how often `mark` stands outside quoted cells, which may span lines."""
-    return [row.count(mark) for row in _QUOTED.sub("", "\n".join(lines)).split("\n")]
+    if any('"' in line for line in lines):
+        lines = _QUOTED.sub("", "\n".join(lines)).split("\n")
+    return [line.count(mark) for line in lines]
 
 
 def _quoted_rows(path: Path, lines: list[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:

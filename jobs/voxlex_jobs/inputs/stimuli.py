@@ -30,7 +30,7 @@ def read_stimulus_table(
 
     In a `square` table the other columns are named after stimuli, which may be any words.
     """
-    table = read_table(path, header=header, expect=STIMULUS_COLUMNS[:6])
+    table = read_table(path, header=header, expect=(*STIMULUS_COLUMNS[:6], "category"))
     if not len(table) or len(table.columns) < 2:
         raise InputError(
             f"{path} has {len(table):,} rows and {len(table.columns)} columns. It needs a row for "
@@ -47,8 +47,9 @@ def read_stimulus_table(
         )
     corner = square and len(set(table.cells(first)) & set(table.columns)) >= max(len(table) - 1, 2)
     label = first if corner else stimulus_column(table)
+    table.cells(label)  # Refuses a column that is there twice.
     others = [column for column in table.columns if column != label]
-    if others[0] == first and is_row_counter(table) and len(others) > 1:
+    if len(others) > 1 and others[0] == first and is_row_counter(table):
         note("table layout", f"{path}: the unnamed first column only counts rows, and was skipped.")
         del others[0]
     if _ends_in_summary(table, label, others):
@@ -82,7 +83,9 @@ def _ends_in_summary(table: Table, label: str, columns: list[str]) -> bool:
     given = ~np.isnan(values[-1])
     total = np.nansum(values[:-1, given], axis=0)
     summaries = (total, total / (len(table) - 1))
-    return bool(given.any()) and any(np.allclose(values[-1, given], s, 1e-2, 1e-2) for s in summaries)
+    return bool(given.any()) and any(
+        np.allclose(values[-1, given], s, 1e-2, 1e-2) for s in summaries
+    )
 
 
 def stimulus_column(table: Table) -> str:

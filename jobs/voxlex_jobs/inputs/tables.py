@@ -220,8 +220,9 @@ def read_table(path: Path, *, header: bool | None = True, expect: Collection[str
     is likely to have, which tells it from a title or from data where their shape alone does not.
     """
     sheet = read_sheet(path)
+    nothing = InputError(f"{path} has no rows. Check that it is the right file.", topic="no rows")
     if not sheet.rows:
-        raise InputError(f"{path} has no rows. Check that it is the right file.", topic="no rows")
+        raise nothing
     names, start = find_header(sheet, header=header, expect=expect)
     body = _body(path, sheet, start, has_header=names is not None)
     widths = [row.count(body.separator) + 1 for row in body.rows]
@@ -236,6 +237,8 @@ def read_table(path: Path, *, header: bool | None = True, expect: Collection[str
         empty = _empty_fields(body, {field for field in fields if not given[field]})
         fields = [field for field in fields if field not in empty]
     columns = tuple(given[field] or f"column {field + 1}" for field in fields)
+    if not columns:
+        raise nothing
     return Table(path, columns, names is not None, body, fields)
 
 

@@ -12,7 +12,12 @@ from voxlex.parameters import File, Files
 from voxlex.problems import InputError, note, some
 from voxlex_jobs.inputs.entities import labelled_files
 from voxlex_jobs.inputs.labels import match_labels, natural_sorted
-from voxlex_jobs.inputs.stimuli import numeric_matrix, read_stimulus_table, require_few_stimuli, require_finite
+from voxlex_jobs.inputs.stimuli import (
+    numeric_matrix,
+    read_stimulus_table,
+    require_few_stimuli,
+    require_finite,
+)
 from voxlex_jobs.patterns.categories import read_categories
 from voxlex_jobs.rdm.kind import rdm_facts, rdms_output
 

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from voxlex.job import Facts, Job, Output, Unit
 from voxlex.parameters import File
+from voxlex_jobs.inputs.entities import entities
 from voxlex_jobs.inputs.nifti import other_half
 from voxlex_jobs.regions.atlas import Atlas, read_atlas
 from voxlex_jobs.regions.kind import region_facts, regions_output
@@ -25,7 +26,8 @@ class ReadAtlas(Job):
     labels: File | None = None
     """A table with the columns `index` (the value in the image) and `name`."""
     space: str = "MNI"
-    """The image's space. A template is refused over data in a native or unknown space."""
+    """The image's space; by default the `space-` in its name, or else MNI. A template is refused
+    over data in a native or unknown space."""
     regions: (
         Literal["lobes", "endres"] | Annotated[dict[str, Patterns], Field(min_length=1)] | None
     ) = None
@@ -34,7 +36,8 @@ class ReadAtlas(Job):
     a label's value; a name without `_L` or `_R` takes both. By default each label is a region."""
 
     def plan(self) -> Iterator[Unit]:
-        yield self.unit(reads=other_half(self.image, role="image"))
+        named = None if "space" in self.model_fields_set else entities(self.image).get("space")
+        yield self.unit(reads=other_half(self.image, role="image"), space=named or self.space)
 
     def check(self, unit: Unit) -> Facts:
         return region_facts(self._read())
