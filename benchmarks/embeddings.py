@@ -35,6 +35,7 @@ RACES = [
     ("Both", {"hierarchical": True}, 4),
     ("Negative sampling, two threads", {"threads": 2}, 6),
     ("Hierarchical softmax, two threads", {"negative": 0, "hierarchical": True, "threads": 2}, 6),
+    ("Both, two threads", {"hierarchical": True, "threads": 2}, 6),
     *((f"{n} dimensions", {"dimensions": n}, 4) for n in (50, 100, 300)),
     *((f"{n} negatives", {"negative": n}, 4) for n in (5, 15)),
 ]

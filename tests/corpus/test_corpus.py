@@ -57,7 +57,7 @@ PACKERS = {"a.gz": gzip.compress, "a.BZ2": bz2.compress, "a.xz": lzma.compress, 
         TEXT.rstrip(),
         "\n \n" + TEXT.replace("\n", " \n\n").replace(" ", "\t\xa0"),
         unicodedata.normalize("NFD", TEXT.upper()),
-        "“The cat”—sat.\nThe (café), 'dog' -sat-…\nThe END!",
+        "“The cat”—sat.\nThe (café), 'dog' -sat-…\nThe END! 👩\u200d💻 ❤\ufe0f",
     ],
 )
 def test_text_as_people_save_it(tmp_path, text):

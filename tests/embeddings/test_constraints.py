@@ -131,6 +131,7 @@ def test_categories_as_a_spreadsheet_saves_them(run, steps):
     table = pd.read_csv(path, sep="\t").iloc[::-1, ::-1]
     table["stimulus"] = table["stimulus"].str.title()
     table.loc[table["label_word"].duplicated(), "label_word"] = ""
+    table.loc[0, "category"] = table.loc[0, "category"].upper()
     table.columns = ["Label word", "Category", "Stimulus"]
     table.to_csv(path, sep=";", index=False, encoding="utf-8-sig", lineterminator="\r\n")
     assert listed(run(steps)) == before

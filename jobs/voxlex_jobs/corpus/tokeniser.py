@@ -21,9 +21,10 @@ MAX_DISTINCT_WORDS = 50_000_000
 
 _SPACE, _NEWLINE, _JOINER, _LETTER = range(4)
 _NOT_ASCII = re.compile(r"[^\0-\x7f]")
-# A curly apostrophe, two hyphens, a soft hyphen, two joiners that belong inside words, and the
-# three line breaks that ASCII lacks.
-_PLAIN = {"’": "'", "‐": "-", "‑": "-", "\xad": "", "\u200c": "\u200c", "\u200d": "\u200d"}
+# A curly apostrophe, two hyphens, and the non-joiner that is part of Persian spelling.
+_PLAIN = {"’": "'", "‐": "-", "‑": "-", "\u200c": "\u200c"}
+# A soft hyphen and two invisible marks, and then the line breaks that ASCII lacks.
+_PLAIN |= dict.fromkeys("\xad\u200d\ufe0f", "")
 _PLAIN |= dict.fromkeys("\x85\u2028\u2029", "\n")
 
 

@@ -18,20 +18,23 @@ class Categories(NamedTuple):
 
 def read_labelled_categories(path: Path, stimuli: Sequence[str]) -> Categories:
     """From the columns `stimulus`, `category` and `label_word`, which defaults to the category."""
-    category_of = read_categories(path, stimuli)
+    spelt = read_categories(path, stimuli)
+    # `Animals` in one row and `animals` in the next are one category.
+    name_of = {fold(name): name for name in sorted(spelt.values())}
+    category_of = {stimulus: fold(name) for stimulus, name in spelt.items()}
     table = read_table(path, expect=("stimulus", "category"))
-    labels: dict[str | None, str] = {}
+    labels: dict[str, str] = {}
     if column := table.find("label_word", "label"):
         cells = zip(table.text(table.require("category")), table.text(column), strict=True)
         for row, (category, word) in enumerate(cells):
-            if word and category and fold(labels.setdefault(category, word)) != fold(word):
+            if word and category and fold(labels.setdefault(fold(category), word)) != fold(word):
                 raise InputError(
                     f"{table.place(row, column)}: category {category!r} is labelled both "
-                    f"{labels[category]!r} and {word!r}. Give it one label word.",
+                    f"{labels[fold(category)]!r} and {word!r}. Give it one label word.",
                     topic="label word",
                 )
-    names = natural_sorted(set(category_of.values()))
-    words = [labels.get(name, name) for name in names]
+    names = natural_sorted(name_of)
+    words = [labels.get(name, name_of[name]) for name in names]
     if shared := repeated(map(fold, words)):
         raise InputError(
             f"{path}: several categories have the label word {some(shared)}. Spell each category "

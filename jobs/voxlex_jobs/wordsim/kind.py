@@ -14,16 +14,12 @@ class WordsimKind(Kind):
     """Two tables: `wordsim`, by region, β and ratings, and `headline`, by region and ratings."""
 
     headline = True
-    brief = ("region", "beta", "ratings", "n_pairs", "rho", "low", "high")
+    brief = ("region", "beta", "ratings", "n_pairs", "rho", "low", "high", "gain")
 
     def figures(self, results: Results) -> Iterator[tuple[str, "Figure"]]:
         from voxlex_jobs.wordsim.figures import curve_figure, headline_figure
 
         tables = results.tables()
-        # A sweep's columns come first. Its settings are drawn like further regions.
-        for table in tables.values():
-            for name in table.columns[: list(table.columns).index("region")]:
-                table["region"] += f", {name} " + table[name].astype(str)
         yield (
             "Spearman's rho between the vectors' cosines and each set of ratings, as β grows "
             "(Figure 1 of Ruan et al., 2016). Bars are 95% intervals over words.",
