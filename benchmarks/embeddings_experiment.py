@@ -1,11 +1,14 @@
 """The experiment of docs/embeddings.md, on ../shared: examples/embeddings.toml, and the variants.
 
-    python benchmarks/embeddings_experiment.py WORKSPACE [example] [variants] [--threads N]
+    python benchmarks/embeddings_experiment.py WORKSPACE [STEP ...] [--seeds N] [--threads N]
 
+STEP is a `wordsim` step: `scores`, `jnnse_scores` or a variant's name; by default all of them.
 Each model takes about 18 s of one core. A second call reuses what the workspace holds.
 """
 
 import argparse
+import json
+import re
 import tomllib
 from pathlib import Path
 
@@ -32,7 +35,6 @@ VARIANTS = {
     "every_even": ({}, {"rule": "even", "beta": [0, 1, 3, 10]}),
     "paper_even": (PAPER, {"rule": "even", "beta": [0, 1, 3, 10]}),
     "paper_agreed": (PAPER | AGREED, {"beta": [0, 0.3, 1, 2.8]}),
-    "paper": (PAPER, {"beta": [0, 0.1, 0.3, 1, 2.8]}),
 }
 
 
@@ -43,15 +45,22 @@ def example():
     return steps
 
 
-def variants():
-    whole = example()
-    steps = {name: step for name, step in whole.items() if step["job"].startswith("read.")}
+def all_steps():
+    steps = example()
     for name, (triplets, training) in VARIANTS.items():
         steps[f"{name}_triplets"] = {"job": "constraints", "patterns": "@patterns", **triplets}
         given = {"corpus": "@corpus", "constraints": f"@{name}_triplets"}
         steps[f"{name}_vectors"] = {"job": "swe", **given, **training}
-        steps[name] = whole["scores"] | {"vectors": f"@{name}_vectors"}
+        steps[name] = steps["scores"] | {"vectors": f"@{name}_vectors"}
     return steps
+
+
+def needed(steps, name):
+    """A step, with every step that it draws on."""
+    found = {name: steps[name]}
+    for other in re.findall(r'"@(\w+)"', json.dumps(steps[name])):
+        found = needed(steps, other) | found
+    return found
 
 
 def show(title, frame):
@@ -64,16 +73,19 @@ def show(title, frame):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workspace")
-    parser.add_argument("parts", nargs="*", default=["example", "variants"])
+    parser.add_argument("scores", nargs="*", default=["scores", "jnnse_scores", *VARIANTS])
+    parser.add_argument("--seeds", type=int, help="how many, in place of each step's own")
     parser.add_argument("--threads", type=int)
     options = parser.parse_args()
     workspace = voxlex.Workspace(options.workspace)
-    for part in options.parts:
-        steps = {"example": example, "variants": variants}[part]()
-        workspace.run({"steps": steps}, threads=options.threads)
-        for name in (name for name, step in steps.items() if step["job"] == "wordsim"):
-            for title, frame in workspace.tables(name).items():
-                show(f"{name}: {title}", frame)
+    steps = all_steps()
+    for step in steps.values():
+        if options.seeds and step["job"] == "swe":
+            step["seed"] = list(range(options.seeds))
+    for name in options.scores:
+        workspace.run({"steps": needed(steps, name)}, threads=options.threads)
+        for title, frame in workspace.tables(name).items():
+            show(f"{name}: {title}", frame)
 
 
 if __name__ == "__main__":
