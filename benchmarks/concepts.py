@@ -33,26 +33,40 @@ def contexts():
 
 
 def pyfim(transactions, min_support):
-    """The name and time of pyfim's best miner for these data, and its count.
+    """pyfim's best miner: its name, its time with and without garbage collection, and its count.
 
     Its other variants, and sam, relim, ista and apriori, were no faster on tictactoe.
     """
     import fim
 
-    times = {}
-    gc.disable()  # Or Python would keep inspecting the millions of tuples that pyfim makes.
-    for miner, variant in ((fim.eclat, "o"), (fim.eclat, "r"), (fim.fpgrowth, "s")):
-        name = f"{peer('pyfim')} {miner.__name__} ({variant})"
-        for _ in range(3):
+    def timed(miner, variant):
+        times = []
+        while len(times) < 5 and sum(times) < 0.3:
             start = time.perf_counter()
             found = miner(transactions, target="c", supp=-max(min_support, 1), algo=variant)
-            seconds, count = time.perf_counter() - start, len(found)
-            times[name] = min(seconds, times.get(name, seconds))
+            times.append(time.perf_counter() - start)
+            count = len(found)
             del found
-            if seconds > 0.3:
-                break
+        return min(times), count, miner, variant
+
+    gc.disable()
+    trials = [timed(fim.eclat, "o"), timed(fim.eclat, "r"), timed(fim.fpgrowth, "s")]
     gc.enable()
-    return *min(times.items(), key=lambda pair: pair[1]), count
+    paused, count, miner, variant = min(trials, key=lambda trial: trial[0])
+    return f"{peer('pyfim')} {miner.__name__} ({variant})", timed(miner, variant)[0], paused, count
+
+
+class FimRace(Table):
+    """Python's collector keeps inspecting pyfim's tuples, so pyfim is also timed with it paused."""
+
+    def __init__(self):
+        super().__init__(
+            "Work", "Peer", "Peer, s", "Paused, s", "voxlex, s", "Ratio", "Ratio, paused", "Target"
+        )
+
+    def add(self, work, label, theirs, ours, target):
+        ratios = [f"{t / ours:.1f}×" + " **missed**" * (t / ours < target) for t in theirs]
+        self.row(work, label, *(f"{t:.3g}" for t in (*theirs, ours)), *ratios, f"{target}×")
 
 
 def with_intents(table, min_support):
@@ -61,15 +75,16 @@ def with_intents(table, min_support):
 
 def enumeration():
     """From data in memory, on one thread. voxlex also sorts the concepts, which pyfim does not."""
-    race, ratios = Race(), []
+    race, ratios = FimRace(), []
     for name, table, least in contexts():
-        label, theirs, count = pyfim([np.flatnonzero(row).tolist() for row in table], least)
+        label, *theirs, count = pyfim([np.flatnonzero(row).tolist() for row in table], least)
         concepts = len(with_intents(table, least))
         assert 0 <= concepts - count <= 2, "pyfim leaves out only the top and the bottom"
         ours = best_of(partial(with_intents, table, least))
         race.add(f"{name}: {concepts:,} concepts", label, theirs, ours, 3)
-        ratios.append(theirs / ours)
-    print(f"\nGeometric mean: {geometric_mean(ratios):.1f}×; the target is 7×.")
+        ratios.append(np.divide(theirs, ours))
+    usual, paused = map(geometric_mean, np.transpose(ratios))
+    print(f"\nGeometric mean: {usual:.1f}×, and {paused:.1f}× paused. The target is 7×.")
 
 
 def run_lattice(path, threads, **options):
@@ -85,11 +100,11 @@ def run_lattice(path, threads, **options):
 
 def workspace():
     """A fresh workspace and cluster, reading and storing. pyfim starts from lists in memory."""
-    race = Race()
+    race = FimRace()
     for name, least in (("adult", 0), ("chess", 1200)):
         path = CONTEXTS / f"fimi/{name}.dat"
         lines = path.read_text().splitlines()
-        label, theirs, _ = pyfim([list(map(int, line.split())) for line in lines], least)
+        label, *theirs, _ = pyfim([list(map(int, line.split())) for line in lines], least)
         for threads in dict.fromkeys((1, CORES)):
             ours = min(
                 run_lattice(path, threads, min_support=least, covers=False) for _ in range(3)

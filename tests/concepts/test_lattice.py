@@ -9,7 +9,7 @@ from voxlex.problems import InputError
 from voxlex_jobs.concepts import bitsets, enumeration
 from voxlex_jobs.concepts.enumeration import Search
 from voxlex_jobs.concepts.lattice import concept_lattice
-from voxlex_jobs.concepts.sorting import ascending
+from voxlex_jobs.concepts.sorting import ascending, sort_with_counts
 
 EDGES = [63, 64, 65, 127, 128, 129]
 
@@ -92,7 +92,20 @@ def test_long_numbers_sort(seed, words, density):
     table = np.random.default_rng(seed).random((300, 64 * words)) < density
     table[:150, 20:] = table[0, 20:]
     numbers = [number(row) for row in table]
-    assert [numbers[i] for i in ascending(bitsets.pack(table), 300)] == sorted(numbers)
+    assert [numbers[i] for i in ascending(bitsets.pack(table))] == sorted(numbers)
+
+
+@pytest.mark.parametrize(("spare", "most"), [(0, 7), (2, 31), (20, 70_000), (0, 70_000)])
+def test_counts_travel_with_their_words(spare, most):
+    rng = np.random.default_rng(0)
+    words = np.unique(rng.integers(0, 2**64, 3000, np.uint64) >> spare << spare)
+    counts, order = (
+        rng.integers(most + 1, size=len(words), dtype=np.int32),
+        rng.permutation(len(words)),
+    )
+    shuffled = words[order, None], counts[order]
+    sort_with_counts(*shuffled)
+    assert (shuffled[0][:, 0] == words).all() and (shuffled[1] == counts).all()
 
 
 def test_numbers_follow_figure_1_of_the_paper():

@@ -61,7 +61,7 @@ class Code:
         return codes, complete
 
     def decode(self, codes: Words, intents: Words) -> None:
-        """Add the attributes of (concepts, code words) to the sets (concepts, words)."""
+        """Write the sets (concepts, words) that (concepts, code words) stand for."""
         _decode(codes, self.fields, self.attributes, intents)
 
 
@@ -96,12 +96,20 @@ def _encode(
 
 @kernel()
 def _decode(codes: Words, fields: Words, attributes: Words, intents: Words) -> None:
+    """Neighbours in lectic order share most fields, so each intent is made from the one before."""
     for concept in range(len(codes)):
+        last = np.uint64(max(concept - 1, 0))
+        for word in range(intents.shape[1]):
+            intents[concept, word] = intents[last, word] if concept else ZERO
         for word in range(codes.shape[1]):
-            code = codes[concept, word]
-            while code:
-                bit = np.uint64(word * 64 + lowest_bit(code))
-                shift, mask = fields[bit, 0], fields[bit, 1]
-                attribute = attributes[fields[bit, 2] + (code >> shift & mask) - ONE]
-                intents[concept, attribute >> np.uint64(6)] |= ONE << (attribute & np.uint64(63))
-                code &= ~(mask << shift)
+            code, before = codes[concept, word], codes[last, word] if concept else ZERO
+            changed = code ^ before
+            while changed:
+                bit = np.uint64(word * 64 + lowest_bit(changed))
+                shift, mask, first = fields[bit, 0], fields[bit, 1], fields[bit, 2]
+                changed &= ~(mask << shift)
+                for rank in (before >> shift & mask, code >> shift & mask):
+                    present = np.uint64(rank != 0)
+                    attribute = attributes[first + rank - present]
+                    flag = present << (attribute & np.uint64(63))
+                    intents[concept, attribute >> np.uint64(6)] ^= flag

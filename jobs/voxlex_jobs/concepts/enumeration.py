@@ -1,7 +1,7 @@
 """All concepts of a context, found in independent parts and put in lectic order."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self, TypeVar
 
 import numpy as np
@@ -12,7 +12,7 @@ from voxlex_jobs.concepts import bitsets, closure
 from voxlex_jobs.concepts.bitsets import ONE, Words, lowest_bit, reverse_bits
 from voxlex_jobs.concepts.codes import Code
 from voxlex_jobs.concepts.limits import MAX_CONCEPTS, MAX_INTENT_BYTES
-from voxlex_jobs.concepts.sorting import ascending, positions
+from voxlex_jobs.concepts.sorting import ascending, positions, sort_with_counts
 from voxlex_jobs.kernel import kernel
 
 T = TypeVar("T", bound=np.generic)
@@ -47,7 +47,7 @@ class Concepts:
         if self.code is None:
             return self.codes[start:stop]
         codes, full = self.codes[start:stop], bitsets.everything(self.attributes)
-        intents = np.zeros((len(codes), len(full)), np.uint64)
+        intents = np.empty((len(codes), len(full)), np.uint64)
         self.code.decode(codes, intents)
         if len(codes) and self.supports[start:stop][-1] == 0:
             intents[-1] = full
@@ -97,7 +97,7 @@ class Search:
         rank[order] = np.arange(len(order))
         keys = np.zeros((len(rows), max(1, -(-len(order) // 64))), np.uint64)
         _sort_keys(rows, rank, keys)
-        merged = _merge(keys, ascending(keys, len(keys)))
+        merged = _merge(keys, ascending(keys))
         limit = min(limit, MAX_INTENT_BYTES // (8 * context.shape[1]))
         code = Code.design(columns, frequent)
         return cls(merged, order, code, context, attributes, min_support, limit, dual)
@@ -133,8 +133,8 @@ class Search:
             supports = bitsets.sizes(extents).astype(np.int32)
             concepts, empty = Concepts(supports, codes, None, self.attributes), 0
         # The concept with no objects has no code, and its place is the last in any case.
-        order = ascending(codes, len(codes) - empty)
-        return replace(concepts, supports=supports.take(order), codes=codes.take(order, 0))
+        sort_with_counts(codes[: len(codes) - empty], supports[: len(codes) - empty])
+        return concepts
 
     def _run(self, index: int, parts: int, capacity: int) -> Part:
         codes = np.empty((capacity, self.code.words), np.uint64)

@@ -1,5 +1,7 @@
 """Sorting rows of words as long numbers, by way of NumPy's vectorised sort of short ones."""
 
+from itertools import pairwise
+
 import numpy as np
 from numpy import uint64 as u
 from numpy.typing import NDArray
@@ -11,25 +13,75 @@ from voxlex_jobs.kernel import kernel
 GAPS = np.array([1, 4, 10, 23, 57, 132, 301, *(int(701 * 2.25**power) for power in range(20))])
 
 
-def ascending(numbers: Words, rows: int) -> NDArray[np.int64]:
-    """The order that sorts the first `rows` of (rows, words), whose last word is the highest.
+def ascending(numbers: Words) -> NDArray[np.int64]:
+    """The order that sorts (rows, words), where the last word is the highest.
 
     A key holds the start of its row above the row's index. Rows that tie on it are compared whole.
     """
-    index_bits = len(numbers).bit_length()
+    rows, index_bits = len(numbers), len(numbers).bit_length()
     sample = numbers[:: len(numbers) // 256 + 1]
     mean_gap = 64 * sample.size // (int(sizes(sample).sum()) + 1)
     rice = mean_gap.bit_length() - 1 if mean_gap >= 8 and numbers.shape[1] > 1 else 0
     keys = np.empty(len(numbers), np.uint64)
-    keys[rows:] = np.arange(rows, len(numbers))
-    _make_keys(numbers[:rows], rice, u(index_bits), keys)
-    keys[:rows].sort()
+    _make_keys(numbers, rice, u(index_bits), keys)
+    keys.sort()
     probes = np.arange(1, rows, rows // 256 + 1)
     if not rice and np.count_nonzero(keys[probes] ^ keys[probes - 1] < 1 << index_bits) > 64:
-        _next_keys(numbers, u(index_bits), keys[:rows])
-        keys[:rows].sort()
-    _settle_ties(numbers, u(index_bits), keys[:rows])
+        _next_keys(numbers, u(index_bits), keys)
+        keys.sort()
+    _settle_ties(numbers, u(index_bits), keys)
     return keys.view(np.int64)
+
+
+def sort_with_counts(numbers: Words, counts: NDArray[np.int32]) -> None:
+    """Sort distinct rows and their counts, in place.
+
+    To fetch rows by an order costs a cache miss each. So single words are dealt into buckets by
+    their top bits, which makes room for the count to travel inside the key.
+    """
+    if numbers.shape[1] == 1 and (rows := len(numbers)):
+        words, bits = numbers.ravel(), int(counts.max()).bit_length()
+        used = int(np.bitwise_or.reduce(words) | ONE << u(63))
+        top = max(bits - (used & -used).bit_length() + 1, 1)
+        if 1 << top < rows // 64:
+            keys, ends = np.empty(rows, np.uint64), np.zeros(1 << top, np.int64)
+            _deal(words, counts, u(top), ends, keys)
+            for start, stop in pairwise([0, *np.unique(ends).tolist()]):
+                keys[start:stop].sort()
+            _collect(words, counts, u(top), u(bits), ends, keys)
+            return
+    order = ascending(numbers)
+    numbers[:], counts[:] = numbers.take(order, 0), counts.take(order)
+
+
+@kernel()
+def _deal(
+    words: Words, counts: NDArray[np.int32], top: np.uint64, ends: NDArray[np.int64], keys: Words
+) -> None:
+    for word in words:
+        ends[word >> u(64) - top] += 1
+    start = 0
+    for bucket in range(len(ends)):
+        ends[bucket], start = start, start + ends[bucket]
+    for row in range(len(words)):
+        place = ends[words[row] >> u(64) - top]
+        ends[words[row] >> u(64) - top] = place + 1
+        keys[u(place)] = words[row] << top | u(counts[row])
+
+
+@kernel()
+def _collect(
+    words: Words,
+    counts: NDArray[np.int32],
+    top: np.uint64,
+    bits: np.uint64,
+    ends: NDArray[np.int64],
+    keys: Words,
+) -> None:
+    for bucket in range(len(ends)):
+        for row in range(u(ends[bucket - 1] if bucket else 0), u(ends[bucket])):
+            counts[row] = keys[row] & (ONE << bits) - ONE
+            words[row] = u(bucket) << u(64) - top | keys[row] >> bits << bits >> top
 
 
 def positions(numbers: Words, wanted: Words) -> NDArray[np.int64]:
