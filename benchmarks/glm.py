@@ -12,6 +12,7 @@ import shutil
 import sys
 import tempfile
 import warnings
+from functools import partial
 from pathlib import Path
 
 from harness import CORES, VOXLEX, Race, Table, best_of, command, peer
@@ -114,14 +115,23 @@ def in_memory(race, folder):
         confounds=Confounds(confounds, volumes=209).select(["motion"]),
     )
 
-    def ours():
-        fresh = Design.of(design.matrix[:, :-1], conditions=design.conditions)
-        fit_glm(bold, fresh, positions=np.array(np.nonzero(inside)))
+    positions = np.array(np.nonzero(inside))
 
-    with threadpool_limits(1):
-        theirs = best_of(lambda: run_glm(bold, design.matrix, noise_model="ar1"), 2)
-    work = "One run in memory, AR(1), one thread"
-    race.add(work, f"{peer('nilearn')} `run_glm`", theirs, best_of(ours, 5), 20)
+    def ours(threads):
+        fresh = Design.of(design.matrix[:, :-1], conditions=design.conditions)
+        fit_glm(bold, fresh, positions=positions, threads=threads)
+
+    def theirs(blas, jobs):
+        with threadpool_limits(blas):
+            return best_of(lambda: run_glm(bold, design.matrix, noise_model="ar1", n_jobs=jobs), 2)
+
+    # On several cores nilearn gets the fastest of one thread, BLAS threads and processes.
+    alone = theirs(1, 1)
+    for cores, seconds in ((1, alone), (CORES, min(alone, theirs(CORES, 1), theirs(1, CORES)))):
+        work = f"One run in memory, AR(1), {cores} core{'s' * (cores > 1)}"
+        race.add(
+            work, f"{peer('nilearn')} `run_glm`", seconds, best_of(partial(ours, cores), 5), 20
+        )
 
 
 def main(data, runs, cases):

@@ -14,14 +14,16 @@ whole run, and `Model.solve` on each block. `fit_glm` does all three in memory.
 """
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from voxlex.store import blocks
+from voxlex.tasks import one_blas_thread
 from voxlex_jobs.glm.autocorrelation import GRID, neighbour_sum, pooled_ar1
 from voxlex_jobs.glm.design import Design
+from voxlex_jobs.maps.threads import threaded
 
 Noise = Literal["ar1", "ols"]
 Scaling = Literal["auto", "percent", "none"]
@@ -91,8 +93,9 @@ class Model:
         else:
             eigenvalues, rotation = np.linalg.eigh(basis.T @ neighbour_sum(basis))
             basis, readout = basis @ rotation, readout @ rotation
-            self._eigenvalues = eigenvalues.astype(np.float32)
+            self._terms = np.column_stack([np.ones(self.rank), -eigenvalues]).astype(np.float32)
             self._ends = basis[[0, -1]].T.astype(np.float32)
+            self._end_pairs = (self._ends.T[:, None] * self._ends.T).reshape(4, -1)
             residual_ends = -basis[[0, -1]] @ basis.T
             residual_ends[[0, 1], [0, -1]] += 1
             rows = [basis.T, mean, (neighbour_sum(basis) - basis * eigenvalues).T, residual_ends]
@@ -132,14 +135,15 @@ class Model:
         fitted, mean = moments[: self.rank], moments[self.rank]
         total = _dot(y, y)
         total[(total == 0) | (total == np.inf)] = np.nan
+        if self.noise == "ols":
+            explained, lagged = _dot(fitted, fitted), 0 * total
+        else:
+            explained, lagged = self._terms.T @ np.square(fitted)
+            lagged = lagged / 2 + _dot(y[1:], y[:-1]) - _dot(fitted, moments[self.rank + 1 : -2])
         # Rounding must not make a perfect fit's sum of squares zero or negative.
-        squares = np.maximum(total - _dot(fitted, fitted), 1e-7 * total)
-        lag1 = 0 * squares
-        if self.noise == "ar1":
-            weighted = fitted * (self._eigenvalues[:, None] * np.float32(0.5))
-            weighted += moments[self.rank + 1 : -2]
-            lag1 = np.clip((_dot(y[1:], y[:-1]) - _dot(fitted, weighted)) / squares, -1, 1)
-            lag1[squares < 1e-5 * total] = 0  # Such residuals are mostly rounding.
+        squares = np.maximum(total - explained, 1e-7 * total)
+        lag1 = np.clip(lagged / squares, -1, 1)
+        lag1[squares < 1e-5 * total] = 0  # Such residuals are mostly rounding.
         sd = np.sqrt(np.maximum(total / np.float32(self.kept.sum()) - mean**2, 0)) * abs(slope)
         level = ((origin + mean) * slope + offset + 0 * sd).astype(np.float32)
         return Projection(moments, squares, Survey(level, sd, lag1))
@@ -178,16 +182,20 @@ class Model:
             np.multiply(self._errors, np.sqrt(block.squares / self.dof) * abs(factor), out=out[1])
             return
         rho = np.nan_to_num(ar1)
-        ends = block.moments[-2:]
-        # The whitened residuals leave a gradient −ρ·g, and the fit moves by −ρ·M⁻¹g.
-        gradient = self._ends @ (rho * ends)
-        gradient += block.moments[self.rank + 1 : -2]
-        diagonal, corner = self._inverse(rho)
+        # The fit moves by −ρ·M⁻¹g, with g = QᵀSe + ρ·U·(the ends of e).
+        gradient, ends = block.moments[self.rank + 1 : -2], block.moments[-2:]
+        diagonal, inner, corner = self._inverse(rho)
         step = gradient * diagonal
-        diagonal *= self._ends @ np.einsum("abv,bv->av", corner, self._ends.T @ step)
-        step += diagonal
+        # All that involves U is worked out in its two dimensions, which saves passes over memory.
+        pushed, reached = rho * ends, self._ends.T @ step
+        both = reached + _apply(inner, pushed)
+        extra = pushed + _apply(corner, both)
+        explained = _dot(gradient, step) + _dot(pushed, reached) + _dot(extra, both)
         squares = block.squares * (1 + rho**2 - 2 * rho * block.survey.lag1)
-        squares -= rho**2 * (_dot(ends, ends) + _dot(gradient, step))
+        squares -= rho**2 * (_dot(ends, ends) + explained)
+        np.matmul(self._ends, extra, out=step)
+        step += gradient
+        step *= diagonal
         step *= -rho
         step += fitted
         step *= factor
@@ -203,18 +211,18 @@ class Model:
         weights[below - first + 1, voxels] = sigma * (place - below)
         np.matmul(self._errors[:, first:last], weights, out=out[1])
 
-    def _inverse(self, rho: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-        """M(ρ)⁻¹ = G + GU·C·UᵀG, as G's diagonal (rank, ρ) and the corner C (2, 2, ρ)."""
-        terms = np.column_stack([np.ones_like(self._eigenvalues), -self._eigenvalues])
-        diagonal = terms @ np.stack([1 + rho**2, rho])
+    def _inverse(self, rho: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+        """M(ρ)⁻¹ = G + GU·C·UᵀG. Gives G's diagonal (rank, ρ), and UᵀGU and C (2, 2, ρ)."""
+        diagonal = self._terms @ np.array([1 + rho**2, rho])
         np.divide(1, diagonal, out=diagonal)
-        first, last = self._ends.T
-        a, b, c = rho**2 * (np.stack([first * first, first * last, last * last]) @ diagonal)
-        return diagonal, np.array([[1 - c, b], [b, 1 - a]]) * (rho**2 / ((1 - a) * (1 - c) - b * b))
+        inner = (self._end_pairs @ diagonal).reshape(2, 2, -1)
+        (a, b), (_, c) = rho**2 * inner
+        corner = np.array([[1 - c, b], [b, 1 - a]]) * (rho**2 / ((1 - a) * (1 - c) - b * b))
+        return diagonal, inner, corner
 
     def _unit_errors(self, readout: NDArray[np.float64]) -> NDArray[np.float64]:
         """(row, ρ): √(r·M(ρ)⁻¹·rᵀ) for each row r of `readout` and each ρ of `GRID`."""
-        diagonal, corner = self._inverse(GRID)
+        diagonal, _, corner = self._inverse(GRID)
         at_ends = (self._ends.T[:, None] * readout) @ diagonal
         variance = readout**2 @ diagonal + np.einsum("arv,abv,brv->rv", at_ends, corner, at_ends)
         return np.asarray(np.sqrt(variance))
@@ -228,36 +236,39 @@ def fit_glm(
     scaling: Scaling = "auto",
     weights: NDArray[np.float64] | None = None,
     positions: NDArray[np.intp] | None = None,
-    threads: int = 1,
+    threads: int | None = None,
 ) -> Fit:
     """Fit a (time, voxel) run: y = Xβ + ε, with ε white or AR(1).
 
     The rows of the result are the design's conditions, or those of `weights` (row, condition).
-    `positions` (3, voxel) are grid indices, with which ρ is pooled locally. `threads` share the
-    blocks of voxels and do not change the result.
+    `positions` (3, voxel) are grid indices, with which ρ is pooled locally. `threads`, by default
+    one for each core, share the blocks of voxels and do not change the result.
     """
-    from voxlex.store import blocks
-    from voxlex.tasks import one_blas_thread
+    spans = blocks(bold.shape[1], BLOCK)
+    out = np.empty((2, design.conditions if weights is None else len(weights), bold.shape[1]), "f4")
 
-    with one_blas_thread(), ThreadPoolExecutor(threads) as pool:
-        model, spans = Model(design, noise=noise, weights=weights), blocks(bold.shape[1], BLOCK)
-        projections = list(
-            pool.map(
-                lambda span, out: model.project(bold[:, span], out=out), spans, model.room(spans)
-            )
-        )
+    def project(block: int) -> Projection:
+        return model.project(bold[:, spans[block]], out=room[block])
+
+    def solve(block: int) -> None:
+        span = spans[block]
+        model.solve(projections[block], ar1[span], factor[span], out=out[:, :, span])
+
+    with one_blas_thread():
+        model = Model(design, noise=noise, weights=weights)
+        room = model.room(spans)
+        projections = list(threaded(project, range(len(spans)), threads=threads))
         survey = Survey.join([projection.survey for projection in projections])
         ar1, factor, *_ = model.pool(survey, scaling=scaling, positions=positions)
-        rows = design.conditions if weights is None else len(weights)
-        out = np.empty((2, rows, bold.shape[1]), np.float32)
-
-        def solve(span: slice, projection: Projection) -> None:
-            model.solve(projection, ar1[span], factor[span], out=out[:, :, span])
-
-        list(pool.map(solve, spans, projections))
+        list(threaded(solve, range(len(spans)), threads=threads))
     return Fit(out[0], out[1], ar1)
 
 
 def _dot(left: Floats, right: Floats) -> Floats:
     """The dot product of each column with its partner."""
     return np.einsum("tv,tv->v", left, right)  # type: ignore[no-any-return]
+
+
+def _apply(matrices: Floats, vectors: Floats) -> Floats:
+    """Each voxel's (2, 2) matrix times its (2,) vector."""
+    return np.asarray(matrices[:, 0] * vectors[0] + matrices[:, 1] * vectors[1])
