@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 
 Exporter = Callable[[Results, Path], None]
 
+#: A table of this name is shown beside the main one wherever findings are.
+HEADLINE = "headline"
+
 
 class Kind:
     """Subclass it, say the dimensions in the docstring, and name an instance in `voxlex.kinds`.

@@ -36,6 +36,7 @@ def build_app(wanted: str = "") -> App:
         default_parameter=Parameter(negative=()),
         help_format="markdown",
         result_action="return_value",
+        suppress_keyboard_interrupt=False,
     )
     homes = {
         name: (title, f"voxlex.cli.{module}:{name}")

@@ -10,6 +10,7 @@ from cyclopts import Parameter, validators
 
 from voxlex.cli.options import JsonOption, SetOption, WorkspaceOption
 from voxlex.cli.output import heading, print_json, print_table, printable, say
+from voxlex.kind import HEADLINE
 from voxlex.registry import find_kind
 from voxlex.workspace import Workspace
 from voxlex_catalog.lookup import StepRef, count_units, list_steps
@@ -94,15 +95,13 @@ def print_headlines(ws: Workspace, run_id: str) -> None:
         counts = count_units(index, ref)
         if kind.headline and counts["computed"] + counts["reused"] == counts["units"]:
             results = ws.results(str(ref))
-            for rows in list(results.rows().values())[:1]:
-                brief = (
-                    [*results[0].sweep, *results[0].labels, *(kind.brief or rows[0])]
-                    if rows
-                    else []
-                )
-                heading(step["step"])
-                print_table([{title: row.get(title) for title in brief} for row in rows], most=30)
-                say()
+            for position, (name, rows) in enumerate(results.rows().items()):
+                if rows and (position == 0 or name == HEADLINE):
+                    brief = position == 0 and kind.brief
+                    titles = [*results[0].sweep, *results[0].labels, *(brief or rows[0])]
+                    heading(f"{step['step']}: {name}" if position else step["step"])
+                    print_table([{title: row.get(title) for title in titles} for row in rows], 30)
+                    say()
 
 
 def jobs(job: str | None = None, /, *, markdown: bool = False, as_json: JsonOption = False) -> None:

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 
 from voxlex import wording
 from voxlex.figures import drawn, render
+from voxlex.kind import HEADLINE
 from voxlex.overview import step_overview, stored_results
 from voxlex.registry import find_kind
 from voxlex.results import Results, describe
@@ -114,6 +115,7 @@ def _section(index: Index, ref: StepRef) -> Section:
         section.tables.append(
             {
                 "name": name,
+                "finding": kind.headline and (name == HEADLINE or not section.tables),
                 "shape": table.shape,
                 "columns": [title for title, _ in columns],
                 "numeric": [dtype.kind in "iuf" for dtype in part.dtypes],
