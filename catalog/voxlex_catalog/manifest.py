@@ -1,6 +1,8 @@
 """The manifest: the one true record of a result. See docs/workspace.md for each field."""
 
+import hashlib
 import json
+from contextlib import suppress
 from typing import Any, Literal, TypedDict
 
 from voxlex_catalog.errors import DamagedError
@@ -14,6 +16,8 @@ RESERVED_NAMES = frozenset(
     {"runs", "steps", "exclusions", "run_units", "units", "inputs", "files", "parameters"}
     | {"metrics", "warnings", "table_columns", "table_rows", "alembic_version"}
 )
+
+_SEAL = b', "seal": "'
 
 Label = str | int | float
 ColumnType = Literal["text", "integer", "real", "boolean"]
@@ -75,12 +79,24 @@ class Manifest(Recipe):
     bytes: int
 
 
+def sealed(manifest: Manifest) -> bytes:
+    """Its JSON, ending with the checksum of all before that, since tables live nowhere else."""
+    return _closed(json.dumps(manifest, allow_nan=False).encode().removesuffix(b"}"))
+
+
+def is_sealed(data: bytes) -> bool:
+    return data == _closed(data.rpartition(_SEAL)[0])
+
+
+def _closed(body: bytes) -> bytes:
+    return body + _SEAL + hashlib.sha256(body).hexdigest().encode() + b'"}'
+
+
 def read_manifest(storage: Storage, key: str) -> Manifest:
     path = manifest_path(key)
-    try:
-        manifest: Manifest = json.loads(storage.read(path))
-        if manifest["key"] == key:
-            return manifest
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
-        pass
+    with suppress(FileNotFoundError):
+        if is_sealed(data := storage.read(path)):
+            manifest: Manifest = json.loads(data)
+            if manifest["key"] == key:
+                return manifest
     raise DamagedError(f"{storage.url}/{path}")

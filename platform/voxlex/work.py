@@ -22,9 +22,8 @@ from voxlex.registry import installed
 from voxlex.store import Array, Store, written
 from voxlex.tasks import Call, Done, Pending, Tasks, Ticket, one_blas_thread, perform
 from voxlex_catalog.errors import WorkspaceError
-from voxlex_catalog.manifest import FORMAT, RESERVED_NAMES, Manifest, Recipe
+from voxlex_catalog.manifest import FORMAT, RESERVED_NAMES, Manifest, Recipe, sealed
 from voxlex_catalog.runs import now
-from voxlex_catalog.seal import sealed
 from voxlex_catalog.storage import Storage, manifest_path
 
 #: Versions of these are recorded, where the worker had loaded them.

@@ -11,9 +11,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
-from conftest import need
 
 from clusters.rig import Rig, free_port, is_gone, listening, until
+from conftest import need
 
 SLURM_CONF = """
 ClusterName=test

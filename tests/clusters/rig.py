@@ -16,7 +16,7 @@ from voxlex_catalog.manifest import read_manifest
 
 PLUGINS = Path(__file__).resolve().parents[1] / "plugin"
 #: Only a test that fails waits this long, so it can be generous to a loaded machine.
-PATIENCE = 400
+PATIENCE = 90
 MEAN = 2 * (15 + 40 + 75) / 3
 NO_DASHBOARD = ("--no-dashboard", "--dashboard-address", "127.0.0.1:0")
 
@@ -44,7 +44,9 @@ def write_toml(file, tables):
     """Flat settings, or a dict of steps. JSON's scalars and lists are TOML's too."""
 
     def lines(table):
-        return "".join(f"{name} = {json.dumps(value, default=str)}\n" for name, value in table.items())
+        return "".join(
+            f"{name} = {json.dumps(value, default=str)}\n" for name, value in table.items()
+        )
 
     if all(isinstance(table, dict) for table in tables.values()):
         file.write_text("".join(f"[steps.{name}]\n{lines(step)}" for name, step in tables.items()))
@@ -144,10 +146,10 @@ class Rig:
         process.address = self.logged(process, r"Scheduler at: +(\S+)")[1]
         return process
 
-    def worker(self, scheduler, *words, inside=(), env=None, threads=1):
+    def worker(self, scheduler, *words, host="127.0.0.1", inside=(), env=None):
         """One that has joined the scheduler. It has no nanny, so killing it is final."""
         command = (sys.executable, "-m", "dask", "worker", scheduler.address, "--no-nanny")
-        words = ("--nthreads", threads, *NO_DASHBOARD, *words)
+        words = ("--host", host, "--nthreads", 1, *NO_DASHBOARD, *words)
         process = self.start(*inside, *command, *words, env=env)
         self.logged(process, "Registered to")
         process.address = self.logged(process, r"Start worker at: +(\S+)")[1]

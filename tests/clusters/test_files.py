@@ -59,5 +59,7 @@ def test_walltimes():
 @pytest.mark.parametrize(("scheme", "cause"), [("tcp", "cannot be reached"), ("tls", "TLS files")])
 def test_an_absent_cluster_starts_no_run(cli, study, ws, monkeypatch, command, scheme, cause):
     monkeypatch.setattr(connect, "CONNECT_SECONDS", 0.2)
-    assert cause in cli(command, study, "--cluster", f"{scheme}://127.0.0.1:{free_port()}", status=1)
+    assert cause in cli(
+        command, study, "--cluster", f"{scheme}://127.0.0.1:{free_port()}", status=1
+    )
     assert not RunLog.all(ws.storage)

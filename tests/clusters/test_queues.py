@@ -30,7 +30,9 @@ def cluster_file(tmp_path):
     return lambda kind, **more: write_toml(tmp_path / "c.toml", {"kind": kind} | SETTINGS | more)
 
 
-def test_slurm_scales_up_and_replaces_workers_at_walltime(slurm, cluster_file, rig, gated, gate, ws):
+def test_slurm_scales_up_and_replaces_workers_at_walltime(
+    slurm, cluster_file, rig, gated, gate, ws
+):
     rig.call("submit", gated, "--cluster", cluster_file("slurm", jobs=2, walltime="0:01:00"))
     run = ws.handle()
     driver = rig.adopt(json.loads(ws.storage.read(f"{run.log.folder}/alive"))["pid"])
@@ -76,6 +78,7 @@ def test_other_queues_through_stand_ins(cluster_file, rig, study, kind, lines):
         assert rig.call("run", study, "--cluster", file, "--json")["computed"] == 7
         (script,) = queue.scripts()
         assert {*lines, "cd /"} <= set(script.splitlines())
+        assert "--host=127.0.0.1" in script
         until(lambda: not queue.jobs(), "the job's end")
 
 

@@ -5,10 +5,10 @@ import shutil
 import subprocess
 
 import pytest
-from conftest import need
 from distributed import Client
 
 from clusters.rig import MEAN, PLUGINS, Rig, free_port, until
+from conftest import need
 from voxlex import RunError
 from voxlex_catalog.runs import RunLog
 

@@ -11,21 +11,27 @@ from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
-from conftest import need
 
 from clusters.queues import stand_in
 from clusters.rig import MEAN, is_gone, listening, until, write_toml
+from conftest import need
 
 MAKE_KEYS = Path(__file__).resolve().parents[2] / "deploy/make-keys"
-HEAD, NODE = "192.0.2.1", "192.0.2.2"
+HEAD, NODE = "198.51.100.1", "198.51.100.2"
 
 #: Says of each of a process's own ports whether it is TLS that asks for a certificate.
 HANDSHAKE = """
-import json, socket, ssl, sys
+import contextlib, json, socket, ssl, sys
 context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
 def mutual(host, port):
-    with socket.create_connection((host.replace("0.0.0.0", "127.0.0.1"), port)) as plain:
+    address = host.replace("0.0.0.0", "127.0.0.1"), port
+    # An HTTP server would wait for ever for the end of a handshake's first line.
+    with socket.create_connection(address) as plain, contextlib.suppress(ConnectionError):
+        plain.sendall(b"GET / HTTP/1.0\\r\\n\\r\\n")
+        if plain.recv(4) == b"HTTP":
+            return False
+    with socket.create_connection(address) as plain:
         try:
             wrapped = context.wrap_socket(plain)
         except OSError:
@@ -112,7 +118,7 @@ def test_separate_hosts_with_mutual_tls(hosts, rig, study, ws, tmp_path):
         return write_toml(tmp_path / f"{whose}.toml", {"address": scheduler.address} | files)
 
     scheduler = rig.scheduler("--protocol=tls", *keys("scheduler"), host=HEAD, inside=head)
-    worker = rig.worker(scheduler, *keys("worker"), inside=node)
+    worker = rig.worker(scheduler, *keys("worker"), host=NODE, inside=node)
     assert worker.address.startswith(f"tls://{NODE}:")
     stranger = rig.voxlex("run", study, "--cluster", cluster_file("stranger"), inside=node)
     assert "cannot be reached" in rig.finish(stranger, status=1)

@@ -9,12 +9,12 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any, Self
 
+from voxlex.batches import explain
 from voxlex.clusters.connect import open_cluster
 from voxlex.clusters.files import ClusterSpec
 from voxlex.clusters.needs import Needs
 from voxlex.clusters.vetting import admit
 from voxlex.driver import Driver
-from voxlex.problems import InputError
 from voxlex.schedule import Schedule
 from voxlex_catalog.errors import WorkspaceError
 
@@ -74,6 +74,6 @@ def serve() -> None:
             request.log.beat()
             line.send("")
             Driver(request, client).drive()
-    except (InputError, WorkspaceError, OSError, EOFError) as error:
+    except Exception as error:
         with suppress(OSError):
-            line.send(str(error))
+            line.send(explain(error))

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import dask
-from distributed import Adaptive, Client, SchedulerPlugin, Security
+from distributed import Adaptive, Client, SchedulerPlugin, Security, Status
 from platformdirs import user_state_path
 
 from voxlex.clusters.files import Queue, seconds
@@ -82,11 +82,23 @@ def _cluster(spec: Queue, folder: Path, security: Security) -> Any:
         raise WorkspaceError(f"Job scripts cannot name {folder}. Set a plainer `folder`.")
 
     class Job(cluster_type.job_cls):  # type: ignore[misc,name-defined]
+        objection = ""
+
         def __init__(self, scheduler: str, name: str, **options: Any) -> None:
             # Dask hears of a job only if its worker connects. This tells of those that do not.
             mark = [f"exec >{folder}/{name}.log 2>&1", f"trap ': >{folder}/{name}.ended' EXIT"]
             prologue = [*mark, *spec.prologue]
             super().__init__(scheduler, name, job_script_prologue=prologue, **options)
+
+        async def start(self) -> None:
+            try:
+                await super().start()
+            except (RuntimeError, ValueError) as error:
+                # Dask could not even close a cluster that has a job which failed to start.
+                self.status = Status.running
+                self.objection = str(error).rpartition("stderr:")[2].strip() or str(error)
+                (folder / f"{self.name}.log").write_text(self.objection)
+                (folder / f"{self.name}.ended").touch()
 
     numbers = count(1)
 
@@ -98,6 +110,9 @@ def _cluster(spec: Queue, folder: Path, security: Security) -> Any:
     where = {"host": spec.host} if spec.host else {}
     return Cluster(
         job_cls=Job,
+        # Given its default, "tls://", a worker would take the address of its default route, and
+        # not the one by which it reaches the scheduler.
+        protocol="tls",
         security=security,
         scheduler_options=NO_DASHBOARD | where,
         log_directory=str(folder),
@@ -113,6 +128,8 @@ def job_options(spec: Queue) -> dict[str, Any]:
     # A worker hands its data over and leaves before the queue would kill it, and not all at once.
     margin = min(300, max(15, limit // 20))
     leaving = [f"--lifetime={limit - 2 * margin}s", f"--lifetime-stagger={margin // 2}s"]
+    listening = ["--no-dashboard", f"--dashboard-address={LOOPBACK}:0"]
+    listening += [f"--host={LOOPBACK}"] if spec.host in (LOOPBACK, "localhost") else []
     options = {
         "job_name": "voxlex",
         "cores": spec.cores,
@@ -124,7 +141,7 @@ def job_options(spec: Queue) -> dict[str, Any]:
         "job_extra_directives": spec.directives or None,
         "python": spec.python,
         "interface": spec.interface,
-        "worker_extra_args": [*leaving, "--no-dashboard", f"--dashboard-address={LOOPBACK}:0"],
+        "worker_extra_args": leaving + listening,
     }
     return {name: value for name, value in options.items() if value is not None}
 
@@ -132,11 +149,10 @@ def job_options(spec: Queue) -> dict[str, Any]:
 async def _first_job(cluster: Any) -> None:
     """Submitted at once, so that the queue's objection is the user's error."""
     cluster.worker_spec.update(cluster.new_worker_spec())
-    try:
-        await cluster
-    except (RuntimeError, ValueError) as error:
-        objection = str(error).rpartition("stderr:")[2].strip()
-        raise WorkspaceError(f"The queue refused a job: {objection}") from None
+    await cluster
+    for job in cluster.workers.values():
+        if job.objection:
+            raise WorkspaceError(f"The queue refused a job: {job.objection}")
 
 
 class _Roll(SchedulerPlugin):
@@ -163,19 +179,24 @@ class _Scaling(Adaptive):
     def __init__(self, cluster: Any, roll: _Roll, folder: Path, spec: Queue, **options: Any):
         super().__init__(cluster, **options)
         self.queue, self.roll, self.folder, self.spec = cluster, roll, folder, spec
+        self.held_until = 0.0
 
     async def target(self) -> int:
         scheduler, roll = self.queue.scheduler, self.roll
         marks = {mark.stem for mark in self.folder.glob("*.ended")}
         if ended := sorted(marks & self.queue.worker_spec.keys()):
-            roll.absent += len(set(ended) - roll.connected)
-            if roll.absent >= (PATIENCE if roll.connected else 1):
-                return self._give_up(_never_connected(self.folder / f"{ended[-1]}.log"))
             await self.queue.scale_down(ended)
+        if absent := [name for name in ended if name not in roll.connected]:
+            roll.absent += len(absent)
+            self.held_until = time.monotonic() + IDLE_SECONDS
+            if not self.plan and roll.absent >= (PATIENCE if roll.connected else 1):
+                return self._give_up(_never_connected(self.folder / f"{absent[-1]}.log"))
         if any(n > PATIENCE and key in scheduler.tasks for key, n in roll.outlasted.items()):
             return self._give_up("A task takes longer than a job may run. Raise `walltime`.")
         demand = max(scheduler.get_metadata([DEMAND], 0), len(scheduler.tasks))
-        return math.ceil(demand / self.spec.cores)
+        wanted = math.ceil(demand / self.spec.cores)
+        # After a job that came to nothing, as at a queue's limit for one user, wait a while.
+        return min(wanted, len(self.plan)) if time.monotonic() < self.held_until else wanted
 
     def _give_up(self, reason: str) -> int:
         self.queue.scheduler.set_metadata([TROUBLE], reason)

@@ -44,8 +44,9 @@ class Crew:
             if self.client.status != "running":
                 raise OSError
             present: dict[str, int] = self.client.nthreads()
-            trouble = None if present else self.client.get_metadata(TROUBLE, None)
+            trouble = None
             if self.needs:
+                trouble = self.client.get_metadata(TROUBLE, None)
                 self.client.set_metadata(DEMAND, demand)
             new = [w for w in present if w not in self.fit and w not in self.refused]
             verdicts = dict.fromkeys(self.fit, "") | self.refused | self._vet(new)

@@ -16,9 +16,9 @@ from voxlex.upkeep.contents import result_keys
 from voxlex_catalog import database
 from voxlex_catalog.index import Index
 from voxlex_catalog.layout import require_workspace
+from voxlex_catalog.manifest import is_sealed
 from voxlex_catalog.pulse import upkeep
 from voxlex_catalog.runs import Event, RunLog
-from voxlex_catalog.seal import is_sealed
 from voxlex_catalog.storage import Disk, Storage, manifest_path, result_folder
 
 THREADS = 8
