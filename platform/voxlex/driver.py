@@ -167,6 +167,8 @@ class Driver:
         if sent not in self.sent:
             return None
         try:
+            if sent.future.status == "error":
+                raise sent.future.exception()
             result = sent.future.result(timeout=HEARTBEAT_SECONDS)
         except TimeoutError as error:
             if sent.future.status == "error":

@@ -1,4 +1,4 @@
-"""Nothing that voxlex starts takes orders from a stranger, on the network or on the same machine."""
+"""Nothing that voxlex starts takes orders from a stranger, on the network or on this machine."""
 
 import json
 import os

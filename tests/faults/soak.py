@@ -14,7 +14,7 @@ VICTIMS = ("worker", "client", "scheduler", "lone client")
 
 
 class Soak:
-    """Each workspace takes kills until its study is nearly done, and is then resumed and compared."""
+    """A workspace takes kills until its study is nearly done, and is then resumed and compared."""
 
     def __init__(self, rig, study, expected, random):
         self.rig, self.study, self.expected, self.random = rig, study, expected, random

@@ -26,7 +26,7 @@ def test_kills_at_random_moments(rig, toy, client, tmp_path):
 
 
 def test_a_submitted_run_outlives_any_number_of_its_drivers_workers(rig, gated, gate, ws):
-    # With no failure allowed, one loss stands for the fourth, at which Dask gives up on a task.
+    # Dask then gives up on a task at its second lost worker, and not its fourth.
     rig.env["DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES"] = "1"
     scheduler = rig.scheduler()
     run = ws.submit(gated, cluster=scheduler.address)

@@ -107,7 +107,7 @@ def test_a_draft_that_loses_a_chunk_is_not_published(run, toy, ws, monkeypatch):
 
     scale_and_lose.__name__ = "scale"
     monkeypatch.setattr(toys.Scale, "scale", scale_and_lose)
-    with pytest.raises(RunError, match="c.0 was lost before its result was complete"):
+    with pytest.raises(RunError, match=r"c\.0 was lost before its result was complete"):
         run(toy)
     assert ws.verify().ok
 

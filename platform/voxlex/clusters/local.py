@@ -66,7 +66,8 @@ def process_client(
 ) -> Iterator[Client]:
     """Several processes, which on a large node keep more cores busy than one process can."""
     with (
-        dask.config.set(CONFIG),
+        # Dask would give up on a process that takes over 15 s to restart.
+        dask.config.set(CONFIG | {"distributed.deploy.lost-worker-timeout": "1h"}),
         LocalCluster(
             n_workers=processes,
             threads_per_worker=threads,
