@@ -16,7 +16,7 @@ from voxlex_catalog.manifest import read_manifest
 
 PLUGINS = Path(__file__).resolve().parents[1] / "plugin"
 #: Only a test that fails waits this long, so it can be generous to a loaded machine.
-PATIENCE = 90
+PATIENCE = 400
 MEAN = 2 * (15 + 40 + 75) / 3
 NO_DASHBOARD = ("--no-dashboard", "--dashboard-address", "127.0.0.1:0")
 
