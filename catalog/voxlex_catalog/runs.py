@@ -143,12 +143,11 @@ class RunLog:
         return record
 
     def damaged_files(self) -> list[str]:
-        """The records that cannot be read, or lack what every record of their sort has."""
         damaged = []
         for name in ("plan.json", "end.json", *self.event_files()):
             try:
-                _require_shape(name, self._read(name))
-            except (WorkspaceError, KeyError, TypeError):
+                self._read(name)
+            except WorkspaceError:
                 damaged.append(name)
         return damaged
 
@@ -169,19 +168,19 @@ class RunLog:
 
     def _read(self, name: str) -> Any:
         try:
-            return json.loads(self.storage.read(f"{self.folder}/{name}"))
+            record = json.loads(self.storage.read(f"{self.folder}/{name}"))
+            _require_shape(name, record)
         except FileNotFoundError:
             return None
-        except ValueError:
+        except (ValueError, KeyError, TypeError):
             raise WorkspaceError(
                 f"The run record {self.storage.url}/{self.folder}/{name} is damaged. "
                 "`voxlex verify` sets it aside."
             ) from None
+        return record
 
 
 def _require_shape(name: str, record: Any) -> None:
-    if record is None:
-        return
     parts: list[tuple[Any, Any]]
     if name == "plan.json":
         parts = [(RunRecord, record), *((StepRecord, step) for step in record["steps"])]
@@ -189,7 +188,7 @@ def _require_shape(name: str, record: Any) -> None:
     else:
         parts = [(Ending, record)] if name == "end.json" else [(Event, event) for event in record]
     for shape, part in parts:
-        if missing := shape.__required_keys__ - set(part):
+        if missing := shape.__required_keys__.difference(part):
             raise KeyError(missing)
 
 

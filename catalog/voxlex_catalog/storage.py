@@ -211,9 +211,12 @@ class Bucket(Storage):
 
     def names(self, folder: str) -> list[str]:
         try:
-            return sorted(path.rsplit("/", 1)[1] for path in self._call("ls", f"{folder}/"))
+            paths = self._call("ls", folder)
         except FileNotFoundError:
             return []
+        # A file is listed as itself, and so is the marker that a console makes for a folder.
+        inside = f"{self.url.removeprefix('s3://')}/{folder}/"
+        return sorted(p.removeprefix(inside) for p in paths if p.startswith(inside) and p != inside)
 
     def walk(self, folder: str) -> Iterator[Entry]:
         root = self.url.removeprefix("s3://") + "/"

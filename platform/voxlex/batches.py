@@ -8,7 +8,7 @@ from typing import NamedTuple
 from distributed import KilledWorker
 
 from voxlex.problems import InputError
-from voxlex.tasks import Ticket
+from voxlex.tasks import StoppedError, Ticket
 from voxlex.work import Work
 from voxlex_catalog.errors import WorkspaceError
 from voxlex_catalog.storage import is_full
@@ -38,22 +38,26 @@ def compute_batch(ticket: Ticket, attempt: str, packed: list[bytes]) -> list[Out
             outcomes.append(Outcome(work.run(ticket, calls)))
         except Exception as error:
             outcomes.append(failure(work, error))
-        if time.monotonic() > deadline or ticket.log.cancelled():
+        if time.monotonic() > deadline:
             break
     return outcomes
 
 
 def failure(work: Work, error: Exception) -> Outcome:
-    """Clear a failed attempt away, and say why it failed. A full disk fails the whole run."""
+    """Clear a failed attempt away, and say why it failed. What ends the whole run is raised."""
     with suppress(OSError, WorkspaceError):
         work.discard()
-    if is_full(error):
+    if ends_the_run(error):
         raise error
     try:
         work.require_unchanged_files()
     except InputError as cause:
         error = cause
     return Outcome(error=explain(error))
+
+
+def ends_the_run(error: Exception) -> bool:
+    return isinstance(error, StoppedError) or is_full(error)
 
 
 def explain(error: BaseException) -> str:

@@ -18,15 +18,22 @@ from dask.task_spec import DataNode, Task
 from distributed import Client, Future, KilledWorker
 
 from voxlex.agenda import Agenda
-from voxlex.batches import BATCH_SECONDS, BRIEF_SECONDS, Outcome, compute_batch, explain, failure
+from voxlex.batches import (
+    BATCH_SECONDS,
+    BRIEF_SECONDS,
+    Outcome,
+    compute_batch,
+    ends_the_run,
+    explain,
+    failure,
+)
 from voxlex.clusters.vetting import ClusterLostError, Crew
 from voxlex.schedule import Entry, Schedule
-from voxlex.tasks import Ticket
+from voxlex.tasks import StoppedError, Ticket
 from voxlex.work import Work
 from voxlex_catalog.errors import WorkspaceError
 from voxlex_catalog.pulse import HEARTBEAT_SECONDS
 from voxlex_catalog.runs import RunState
-from voxlex_catalog.storage import is_full
 
 SENT_PER_THREAD = 3
 FEWEST_SENT = 6
@@ -77,6 +84,8 @@ class Driver:
     def drive(self) -> RunState:
         try:
             state = self._loop()
+        except StoppedError:
+            state = "cancelled"
         except Exception as error:
             cause = error if self.client.status == "running" else ClusterLostError()
             if self.survives and isinstance(cause, ClusterLostError):
@@ -91,16 +100,12 @@ class Driver:
     def _loop(self) -> RunState:
         while self.agenda or self.sent or self.suspects:
             if time.monotonic() - self.reviewed > REVIEW_SECONDS:
-                if self.log.cancelled():
-                    return "cancelled"
+                self.ticket.require_wanted()
                 self._review()
                 self._record()
             self._feed()
             with suppress(queue.Empty):
-                sent = self.finished.get(timeout=REVIEW_SECONDS / 4 if self.sent else 0)
-                if self.log.cancelled():
-                    return "cancelled"
-                self._receive(sent)
+                self._receive(self.finished.get(timeout=REVIEW_SECONDS / 4 if self.sent else 0))
         failed = any(entry.event["state"] == "failed" for entry in self.entries.values())
         return "failed" if failed else "finished"
 
@@ -193,7 +198,7 @@ class Driver:
         self._release(sent)
 
     def _failed(self, sent: Sent, error: Exception) -> None:
-        if is_full(error):
+        if ends_the_run(error):
             raise error
         self._review()
         if sent not in self.sent:

@@ -37,6 +37,7 @@ class Crew:
         self.fit: dict[str, int] = {}
         #: The reason for each that may not.
         self.refused: dict[str, str] = {}
+        self._silent: set[str] = set()
 
     def review(self, demand: int = 0) -> None:
         """Vet the workers that have joined. Raises if those present are all unfit."""
@@ -61,12 +62,18 @@ class Crew:
         if not (workers and self.needs):
             return dict.fromkeys(workers, "")
         answers = self.client.run(self.needs.unmet, workers=workers, on_error="return")
-        return {
-            worker: answer if isinstance(answer, str) else _cannot_run(answer)
-            for worker, answer in answers.items()
-            # One that left while it was asked has no verdict.
-            if not isinstance(answer, OSError)
-        }
+        verdicts = {}
+        for worker, answer in answers.items():
+            if isinstance(answer, str):
+                verdicts[worker] = answer
+            elif not isinstance(answer, OSError):
+                verdicts[worker] = _cannot_run(answer)
+            elif worker in self._silent:
+                verdicts[worker] = "The scheduler cannot reach it. Choose its network interface."
+            else:
+                # It may only have left while it was asked.
+                self._silent.add(worker)
+        return verdicts
 
     def refusal(self) -> str:
         by_reason: dict[str, list[str]] = {}
