@@ -99,8 +99,9 @@ def rsa_output(job: "Rsa", found: Findings) -> Output:
         }
         note(
             "shared noise",
-            f"Stimuli that {some(dict.fromkeys(model[widened]))} treats alike also share noise "
-            "within runs, as in a blocked design. p allows for it; see the table rsa_noise.",
+            "Noise that stimuli share within runs, as in a blocked design, lines up with model "
+            f"{some(map(repr, dict.fromkeys(model[widened])))}. p allows for it; see the table "
+            "rsa_noise.",
         )
 
     used = ~np.isnan(design.models).any(axis=0) & ~np.isnan(design.mean).all(axis=0)
