@@ -2,7 +2,7 @@
 
     python benchmarks/embeddings_experiment.py WORKSPACE [STEP ...] [--seeds N] [--threads N]
 
-STEP is a `wordsim` step: `scores`, `jnnse_scores` or a variant's name; by default all of them.
+STEP is a `wordsim` step of the example, or the name of a variant; by default all of them.
 Each model takes about 18 s of one core. A second call reuses what the workspace holds.
 """
 
@@ -25,6 +25,7 @@ FILES = {
     ("men", "file"): SHARED / "data/wordsim/EN-MEN-TR-3k.txt",
     ("constraints", "categories"): MITCHELL / "stimuli.tsv",
 }
+SCORES = ("scores", "jnnse_scores", "agreed_scores")
 PAPER = {"categories": str(MITCHELL / "stimuli.tsv")}
 AGREED = {"min_agreement": 0.85}  # eight of nine subjects
 
@@ -73,7 +74,7 @@ def show(title, frame):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workspace")
-    parser.add_argument("scores", nargs="*", default=["scores", "jnnse_scores", *VARIANTS])
+    parser.add_argument("scores", nargs="*", default=[*SCORES, *VARIANTS])
     parser.add_argument("--seeds", type=int, help="how many, in place of each step's own")
     parser.add_argument("--threads", type=int)
     options = parser.parse_args()

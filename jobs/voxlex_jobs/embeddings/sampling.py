@@ -66,13 +66,19 @@ def huffman_paths(counts: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray
     _merge(weight, step, depth)
     starts = np.concatenate([[0], np.cumsum(depth[:n])])
     steps = np.empty(starts[-1], np.uint32)
-    # Every word climbs towards the root at once, filling its path from the end.
-    at, end, left = np.arange(n), starts[1:], depth[:n]
-    while (climbing := left > 0).any():
-        at, end, left = at[climbing], end[climbing] - 1, left[climbing] - 1
-        steps[end] = step[at]
-        at = n + step[at] // 2
+    _climb(step, starts, steps)
     return starts, steps
+
+
+@kernel()
+def _climb(step: NDArray[np.int64], starts: NDArray[np.int64], steps: NDArray[np.uint32]) -> None:
+    """Go from each word to the root, filling its path from the end."""
+    n = len(starts) - 1
+    for word in range(n):
+        node = word
+        for at in range(starts[word + 1] - 1, starts[word] - 1, -1):
+            steps[at] = step[node]
+            node = n + (step[node] >> 1)
 
 
 @kernel()

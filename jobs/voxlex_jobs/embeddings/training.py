@@ -90,7 +90,7 @@ def train(
         run(0)
         for helper in helpers:
             helper.result()
-    if not np.isfinite(model.inputs.sum(dtype=np.float64)):
+    if not np.isfinite(model.inputs.sum()):
         raise InputError("Training diverged. Lower learning_rate or beta.", topic="diverged")
     return model.inputs[:, : settings.dimensions]
 
@@ -120,10 +120,12 @@ def aligned_zeros(rows: int, columns: int) -> Matrix:
 def _new_model(counts: NDArray[np.int64], settings: Settings, seed: int, spare_rows: int) -> Model:
     n, dimensions = len(counts), settings.dimensions
     inputs = aligned_zeros(n, dimensions)
-    np.random.default_rng(seed).random(out=inputs, dtype=np.float32)
-    inputs -= 0.5
-    inputs *= 2 / dimensions
-    inputs[:, dimensions:] = 0  # the padding then has no gradient, and stays zero
+    random = np.random.default_rng(seed)
+    for start in range(0, n, 512):  # few enough rows to stay in the cache
+        rows = random.random(out=inputs[start : start + 512], dtype=np.float32)
+        rows -= 0.5
+        rows *= 2 / dimensions
+        rows[:, dimensions:] = 0  # the padding then has no gradient, and stays zero
     first_node = n if settings.negative else 0
     paths = np.zeros(n + 1, np.int64), np.empty(0, np.uint32)
     return Model(
