@@ -1,6 +1,6 @@
 """How often simulated studies with no effect give any significant voxel, at alpha = 0.05.
 
-python benchmarks/maps_null.py [STUDIES]
+python benchmarks/maps_null.py [corrections] [two-samples]
 """
 
 import sys
@@ -66,7 +66,7 @@ STUDIES = {
 }
 
 
-def main(count=1000):
+def corrections(count=600):
     low, high = np.array(stats.binom.interval(0.95, count, 0.05)) / count
     print(f"{count:,} simulated studies a row, of {SUBJECTS} subjects and {len(IJK)} voxels.")
     print(f"A true rate of 5% gives {low:.1%} to {high:.1%} in 95% of such cells.")
@@ -84,5 +84,26 @@ def main(count=1000):
         table.row(name, *(f"{rate:.1%}" for rate in np.mean(errors, axis=0)))
 
 
+def two_samples_closely(count=4000):
+    """More studies for the cheapest test, and a case in which subjects are not exchangeable."""
+
+    def unequal(rng):
+        group = np.arange(SUBJECTS) < 6
+        return noise(rng, SUBJECTS) * (1 + 0.5 * group[:, None]), {"tested": group}
+
+    table = Table(f"{count:,} null studies", "Maximum t")
+    studies = [*STUDIES.items()][2:4]
+    studies.append(("Two samples, the smaller with 1.5 times the spread", unequal))
+    for number, (name, simulate) in enumerate(studies, 2):
+        errors = 0
+        for study in range(count):
+            maps, options = simulate(np.random.default_rng([number, study]))
+            test = group_test(maps, permutations=PERMUTATIONS, seed=study, threads=1, **options)
+            errors += test.p_fwe.min() <= 0.05
+        table.row(name, f"{errors / count:.1%}")
+
+
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    parts = {"corrections": corrections, "two-samples": two_samples_closely}
+    for part in sys.argv[1:] or parts:
+        parts[part]()

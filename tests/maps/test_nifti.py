@@ -90,3 +90,15 @@ def test_tables_of_patterns_have_no_image(run, tmp_path):
     ws = run({"table": {"job": "read.patterns", "files": str(tmp_path / "sub-01.tsv")}})
     with pytest.raises(InputError, match="no voxel positions"):
         ws.export("table", tmp_path / "a.nii")
+
+
+def test_the_settings_of_a_sweep_can_share_a_folder(run, tmp_path):
+    steps = write_study(tmp_path, 2, runs=1)
+    del steps["light"]["radius_mm"]
+    steps["light"]["sweep"] = {"radius_mm": [6, 7.5]}
+    ws = run(steps | {"group": {"job": "group", "maps": "@light"}})
+    for radius in (6, 7.5):
+        ws.export("group", tmp_path / "out" / "g.nii", radius_mm=radius)
+    names = sorted(file.name for file in (tmp_path / "out").glob("*other*stat-t_*.nii"))
+    assert [name.split("_")[1] for name in names] == ["radiusmm-6", "radiusmm-7p5"]
+    assert ws.plot("light", radius_mm=6).axes[0].get_title("left") in ("planted", "other")

@@ -12,26 +12,25 @@ from voxlex.results import Result, Results, describe
 from voxlex_jobs.inputs.grids import Grid, is_template
 from voxlex_jobs.maps.slices import value_slices
 
-#: Rows in one figure, and figures of each sort for a sweep.
-_MOST_MAPS, _MOST_SETTINGS = 8, 4
+#: Rows in one figure.
+_MOST_MAPS = 8
 
 Figures = Iterator[tuple[str, Figure]]
 
 
 def searchlight_figures(results: Results) -> Figures:
     """The mean over subjects where they share a template's grid, or else the first few."""
-    swept = [name for name in results[0].labels if name != "subject"]
-    for own in results.by(*swept)[:_MOST_SETTINGS]:
-        grid = Grid.from_attrs(own[0].attrs)
-        alike = all(grid.same_as(Grid.from_attrs(result.attrs)) for result in own)
-        for part in [own] if alike and is_template(grid.space) else own.each()[:3]:
-            names = part[0].read("model").tolist()[:_MOST_MAPS]
-            grid = Grid.from_attrs(part[0].attrs)
-            voxels, mean = _mean(part, len(names), grid)
-            maps = dict(zip(names, mean, strict=True))
-            figure = value_slices(maps, voxels, grid, label="rho", title=describe(part.labels))
-            whose = f", averaged over {len(part)} subjects" * (len(part) > 1)
-            yield f"Correlation of each sphere's RDM with each model{whose}, untested.", figure
+    grid = Grid.from_attrs(results[0].attrs)
+    alike = all(grid.same_as(Grid.from_attrs(result.attrs)) for result in results)
+    for part in [results] if alike and is_template(grid.space) else results.each()[:3]:
+        names = part[0].read("model").tolist()[:_MOST_MAPS]
+        grid = Grid.from_attrs(part[0].attrs)
+        voxels, mean = _mean(part, len(names), grid)
+        maps = dict(zip(names, mean, strict=True))
+        title = describe(part.labels)
+        figure = value_slices(maps, voxels, grid, label="rho", title=title)
+        whose = f", averaged over {len(part)} subjects" * (len(part) > 1)
+        yield f"Correlation of each sphere's RDM with each model{whose}, untested.", figure
 
 
 def _mean(results: Results, models: int, grid: Grid) -> tuple[NDArray[np.intp], NDArray[Any]]:
@@ -48,31 +47,30 @@ def _mean(results: Results, models: int, grid: Grid) -> tuple[NDArray[np.intp], 
 
 
 def group_figures(results: Results) -> Figures:
-    for result in list(results)[:_MOST_SETTINGS]:
-        names = result.read(result.array("t").dims[0]).tolist()[:_MOST_MAPS]
-        grid, voxels, attrs = Grid.from_attrs(result.attrs), result.read("voxel"), result.attrs
-        t = dict(zip(names, result.read("t"), strict=False))
-        p = result.read("p_fdr" if attrs["correction"] == "fdr" else "p_fwe")
-        shown = dict(zip(names, p <= attrs["alpha"], strict=False))
-        rule = {
-            "max": "family-wise p ≤ {} by the maximum t",
-            "tfce": "family-wise p ≤ {} by TFCE",
-            "fdr": "a false discovery rate of {}",
-        }[attrs["correction"]].format(attrs["alpha"])
-        what = f"t of the group effect ({attrs['effect']}; {len(attrs['subjects'])} subjects)"
-        title = describe(result.labels)
-        if any(mask.any() for mask in shown.values()):
-            figure = value_slices(t, voxels, grid, label="t", shown=shown, title=title)
-            yield f"{what} at {rule}.", figure
-            caption = f"{what}, with no threshold."
-        else:
-            caption = f"{what}, with no threshold. No voxel is significant at {rule}."
-        yield caption, value_slices(t, voxels, grid, label="t", title=title)
-        yield (
-            "The greatest statistic in the brain over permutations. The dashed line is the "
-            "family-wise threshold, and the red one the observed maximum.",
-            _null_figure(result, names),
-        )
+    result = results.one()
+    names = result.read(result.array("t").dims[0]).tolist()[:_MOST_MAPS]
+    grid, voxels, attrs = Grid.from_attrs(result.attrs), result.read("voxel"), result.attrs
+    t = dict(zip(names, result.read("t"), strict=False))
+    p = result.read("p_fdr" if attrs["correction"] == "fdr" else "p_fwe")
+    shown = dict(zip(names, p <= attrs["alpha"], strict=False))
+    rule = {
+        "max": "family-wise p ≤ {} by the maximum t",
+        "tfce": "family-wise p ≤ {} by TFCE",
+        "fdr": "a false discovery rate of {}",
+    }[attrs["correction"]].format(attrs["alpha"])
+    what = f"t of the group effect ({attrs['effect']}; {len(attrs['subjects'])} subjects)"
+    if any(mask.any() for mask in shown.values()):
+        figure = value_slices(t, voxels, grid, label="t", shown=shown)
+        yield f"{what} at {rule}.", figure
+        caption = f"{what}, with no threshold."
+    else:
+        caption = f"{what}, with no threshold. No voxel is significant at {rule}."
+    yield caption, value_slices(t, voxels, grid, label="t")
+    yield (
+        "The greatest statistic in the brain over permutations. The dashed line is the "
+        "family-wise threshold, and the red one the observed maximum.",
+        _null_figure(result, names),
+    )
 
 
 def _null_figure(result: Result, names: list[str]) -> Figure:

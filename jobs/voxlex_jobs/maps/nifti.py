@@ -142,7 +142,11 @@ def stored_images(result: Result) -> Iterator[Image]:
             sidecar["DegreesOfFreedom"] = result.attrs.get("dof")
         for index in np.ndindex(*map(len, named.values())):
             at = dict(zip(named, index, strict=True))
-            labels = {**result.labels, **{dim: named[dim][n] for dim, n in at.items()}}
+            labels = {
+                **result.labels,
+                **result.sweep,
+                **{dim: named[dim][n] for dim, n in at.items()},
+            }
             yield Image(variable, labels, partial(_read, result, variable, at), result, sidecar)
 
 
@@ -155,8 +159,8 @@ def contrast_images(results: Results) -> Iterator[Image]:
     def load(own: Results, variable: str, row: int) -> NDArray[Any]:
         return np.asarray(getattr(combined(own), variable)[row])
 
-    for own in results.by(*(name for name in results[0].labels if name != "run")):
-        labels = {name: label for name, label in own.labels.items() if name != "run"}
+    for own in results.by("subject", *results[0].sweep):
+        labels = {"subject": own[0].labels["subject"], **own[0].sweep}
         sidecar = {"Job": own[0].job, "Keys": [run.key for run in own]}
         for row, contrast in enumerate(_labels(own[0], "contrast")):
             for variable in ("effect", "t"):
