@@ -1,6 +1,6 @@
 """How often simulated studies with no effect give any significant voxel, at alpha = 0.05.
 
-python benchmarks/maps_null.py [corrections] [two-samples]
+python benchmarks/maps_null.py [ROW...]
 """
 
 import sys
@@ -44,6 +44,11 @@ def two_samples_with_age(rng):
     return noise(rng, SUBJECTS) + np.outer(age, noise(rng)), {"tested": group, "covariates": age}
 
 
+def unequal_spread(rng, **options):
+    group = np.arange(SUBJECTS) < 6
+    return noise(rng, SUBJECTS) * (1 + 0.5 * group[:, None]), {"tested": group, **options}
+
+
 def searchlights(rng):
     """16 stimuli in 4 blocks, whose members share noise within a run, against the block model."""
     category = np.arange(16) // 4
@@ -63,16 +68,18 @@ STUDIES = {
     "Two samples of 6 and 10": two_samples,
     "The same, with a covariate that differs between them": two_samples_with_age,
     "Searchlights across runs on category-blocked noise": searchlights,
+    "Two samples, the 6 with 1.5 times the spread": unequal_spread,
+    "The same with `equal_variance = true`": lambda rng: unequal_spread(rng, equal_variance=True),
 }
 
 
-def corrections(count=600):
+def main(rows, count=600):
     low, high = np.array(stats.binom.interval(0.95, count, 0.05)) / count
     print(f"{count:,} simulated studies a row, of {SUBJECTS} subjects and {len(IJK)} voxels.")
     print(f"A true rate of 5% gives {low:.1%} to {high:.1%} in 95% of such cells.")
     table = Table("Null study", "Maximum t", "TFCE", "FDR")
-    for number, (name, simulate) in enumerate(STUDIES.items()):
-        errors = []
+    for number in rows:
+        (name, simulate), errors = list(STUDIES.items())[number], []
         for study in range(count):
             maps, options = simulate(np.random.default_rng([number, study]))
             options |= {"seed": study, "threads": 1}
@@ -84,26 +91,5 @@ def corrections(count=600):
         table.row(name, *(f"{rate:.1%}" for rate in np.mean(errors, axis=0)))
 
 
-def two_samples_closely(count=4000):
-    """More studies for the cheapest test, and a case in which subjects are not exchangeable."""
-
-    def unequal(rng):
-        group = np.arange(SUBJECTS) < 6
-        return noise(rng, SUBJECTS) * (1 + 0.5 * group[:, None]), {"tested": group}
-
-    table = Table(f"{count:,} null studies", "Maximum t")
-    studies = [*STUDIES.items()][2:4]
-    studies.append(("Two samples, the smaller with 1.5 times the spread", unequal))
-    for number, (name, simulate) in enumerate(studies, 2):
-        errors = 0
-        for study in range(count):
-            maps, options = simulate(np.random.default_rng([number, study]))
-            test = group_test(maps, permutations=PERMUTATIONS, seed=study, threads=1, **options)
-            errors += test.p_fwe.min() <= 0.05
-        table.row(name, f"{errors / count:.1%}")
-
-
 if __name__ == "__main__":
-    parts = {"corrections": corrections, "two-samples": two_samples_closely}
-    for part in sys.argv[1:] or parts:
-        parts[part]()
+    main([int(row) for row in sys.argv[1:]] or range(len(STUDIES)))

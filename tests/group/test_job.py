@@ -66,14 +66,14 @@ def test_two_samples_and_slopes_with_covariates(run, tmp_path):
     steps = write_study(tmp_path)
     steps["two"] = {**shared, "groups": "group", "compare": ["patient", "control"]}
     steps["two"]["covariates"] = ["age", "sex"]
-    steps["slope"] = {**shared, "slope": "age"}
+    steps["slope"] = {**shared, "slope": "age", "equal_variance": True}
     ws = run(steps)
     rho = ws.open("light").rho.sel(model="other").values
     people = pd.read_table(tmp_path / "participants.tsv")[:8]
     covariates = np.c_[people.age, people.sex == "F"]
     for step, options in {
         "two": {"tested": people.group == "patient", "covariates": covariates},
-        "slope": {"tested": people.age},
+        "slope": {"tested": people.age, "equal_variance": True},
     }.items():
         expected, found = group_test(rho, permutations=300, **options), ws.open(step)
         for name in ("effect", "t", "p", "p_fwe"):

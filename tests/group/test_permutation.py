@@ -70,24 +70,28 @@ def test_t_and_corrected_p_agree_with_nilearn(two_sample):
     tested = group if two_sample else np.ones(20)
     maps[:, :30] += 2 * tested[:, None]
     theirs = permuted_ols(tested[:, None], maps, n_perm=3000, random_state=0)
-    ours = group_test(maps, tested=group if two_sample else None, permutations=20_000)
+    ours = group_test(
+        maps, tested=group if two_sample else None, equal_variance=True, permutations=20_000
+    )
     np.testing.assert_allclose(ours.t, theirs["t"][0], rtol=1e-6)
     np.testing.assert_allclose(ours.p_fwe, 10 ** -theirs["logp_max_t"][0], atol=0.03)
     assert ours.p_fwe.min() < 0.05
 
 
 @pytest.mark.parametrize("alternative", ["two-sided", "greater", "less"])
-@pytest.mark.parametrize("two_sample", [False, True])
+@pytest.mark.parametrize(("two_sample", "reorder"), [(False, False), (True, False), (True, True)])
 @pytest.mark.parametrize("covariates", [0, 2])
 @pytest.mark.parametrize("enhance", [False, True])
-def test_p_equals_refitting_every_permutation(alternative, two_sample, covariates, enhance):
+def test_p_equals_refitting_every_permutation(
+    alternative, two_sample, reorder, covariates, enhance
+):
     maps = smooth_noise(11) + 0.3
     nuisance = np.random.default_rng(2).normal(size=(11, covariates))
     nuisance -= nuisance.mean(axis=0)
     group = (np.arange(11) < 5).astype(float)
     matrix = np.column_stack([*[group] * two_sample, np.ones(11), nuisance])
     rest = maps - matrix[:, 1:] @ np.linalg.pinv(matrix[:, 1:]) @ maps
-    if two_sample:
+    if reorder:
         null = [least_squares_t(rest, matrix[order]) for order in Orders(11, 250, seed=5)[:]]
     else:
         null = [least_squares_t(rest * s[:, None], matrix) for s in SignFlips(11, 250, seed=5)[:]]
@@ -100,6 +104,7 @@ def test_p_equals_refitting_every_permutation(alternative, two_sample, covariate
         maps,
         tested=group if two_sample else None,
         covariates=nuisance,
+        equal_variance=reorder,
         permutations=250,
         alternative=alternative,
         tfce_ijk=IJK if enhance else None,
@@ -108,8 +113,21 @@ def test_p_equals_refitting_every_permutation(alternative, two_sample, covariate
     np.testing.assert_allclose(result.maxima, maxima, rtol=1e-4, atol=1e-5)
     np.testing.assert_allclose(result.p, (null >= null[0] - 1e-9).mean(axis=0), atol=1.01 / 251)
     assert np.mean(result.p == (null >= null[0] - 1e-9).mean(axis=0)) > 0.98
-    np.testing.assert_allclose(result.p_fwe, (maxima[:, None] >= family[0] - 1e-9).mean(axis=0))
+    # What single precision cannot tell apart counts as a tie.
+    low, high = ((maxima[:, None] >= family[0] - s * (1 + abs(family[0]))) for s in (1e-9, 2e-5))
+    assert ((low.mean(axis=0) <= result.p_fwe) & (result.p_fwe <= high.mean(axis=0))).all()
     np.testing.assert_allclose(result.p_fdr, stats.false_discovery_control(result.p))
+
+
+def test_a_small_group_that_varies_more_is_not_taken_for_a_difference():
+    group, errors = np.arange(16) < 6, np.zeros(2)
+    for seed in range(100):
+        maps = np.random.default_rng(seed).normal(size=(16, 200)) * (1 + 1.5 * group[:, None])
+        for equal in (0, 1):
+            test = group_test(maps, tested=group, equal_variance=equal, permutations=99, seed=seed)
+            errors[equal] += test.p_fwe.min() <= 0.05
+    assert errors[0] <= 11
+    assert errors[1] > 40
 
 
 def test_few_subjects_give_the_exact_p_of_scipy():

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from voxlex.job import Output
 from voxlex.problems import note
 from voxlex.results import Result
-from voxlex_jobs.group.design import Alternative, Floats
+from voxlex_jobs.group.design import Alternative, Design, Floats
 from voxlex_jobs.group.participants import Sample
 from voxlex_jobs.group.peaks import find_peaks
 from voxlex_jobs.group.permutation import GroupMaps, PermutationTest
@@ -28,6 +28,7 @@ class Analysis:
     """A `group` step's settings, without its inputs, so that it is small to send to a task."""
 
     sample: Sample
+    design: Design
     covariates: Sequence[str]
     grid: Grid
     #: `model` or `contrast`.
@@ -43,7 +44,7 @@ class Analysis:
     ) -> PermutationTest:
         return PermutationTest(
             stack_maps(list(chain(*batches)), name, voxels),
-            self.sample.design(),
+            self.design,
             permutations=self.permutations,
             alternative=self.alternative,
             seed=self.seed,
@@ -130,10 +131,9 @@ class Analysis:
         }
 
     def _methods(self, test: GroupMaps) -> str:
-        one_sample = self.sample.tested is None
-        what = "mean" if one_sample else f"effect “{self.sample.effect}”"
+        what = "mean" if self.sample.tested is None else f"effect “{self.sample.effect}”"
         sides = "two-sided" if self.alternative == "two-sided" else "one-sided"
-        draws = "sign flips" if one_sample else "permutations of subjects"
+        draws = "sign flips" if self.design.flips else "permutations of subjects"
         count = f"all {len(test.maxima):,}" if test.exhaustive else f"{self.permutations:,} random"
         controlled = f", controlling for {', '.join(self.covariates)} (Freedman and Lane, 1983)"
         correction = {

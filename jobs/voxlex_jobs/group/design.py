@@ -16,23 +16,24 @@ Alternative = Literal["two-sided", "greater", "less"]
 class Design:
     """y = x·β + Z·γ + noise over subjects, where β is tested. Make one with `design`."""
 
-    #: (subject, 1 + covariates), orthonormal: x with Z removed, then the span of the covariates.
+    #: (subject, column), orthonormal: x with Z removed, then the span of Z.
     basis: Floats
     #: The length of x once Z is removed.
     length: float
-    #: Whether x is the constant. Its null comes from sign flips, and any other from reordering.
-    one_sample: bool
+    #: Whether the null comes from flipping signs, or else from reordering subjects. No order moves
+    #: the constant in Z, so for reordering it is left out of `basis`.
+    flips: bool
 
     @property
     def dof(self) -> int:
         """Residual degrees of freedom."""
         subjects, columns = self.basis.shape
-        return int(subjects - columns - (not self.one_sample))
+        return int(subjects - columns - (not self.flips))
 
     def adjusted(self, maps: Floats) -> Floats:
         """`maps` (subject, voxel) less what Z explains."""
         covariates = self.basis[:, 1:]
-        if not self.one_sample:
+        if not self.flips:
             maps = maps - maps.mean(axis=0)
         return maps - covariates @ (covariates.T @ maps) if covariates.size else maps
 
@@ -52,13 +53,22 @@ class Design:
 
 
 def design(
-    subjects: int, *, tested: ArrayLike | None = None, covariates: ArrayLike | None = None
+    subjects: int,
+    *,
+    tested: ArrayLike | None = None,
+    covariates: ArrayLike | None = None,
+    equal_variance: bool = False,
 ) -> Design:
     """The model for a number of subjects.
 
     With no `tested`, β is the mean at the covariates' means. With `tested` (subject,), β is its
     slope beside a constant: the difference between two groups if it holds 1 and 0. `covariates`
     is (subject,) or (subject, covariate); constant and redundant ones cost no degree of freedom.
+
+    Flipping the signs of residuals leaves each subject's variance where it is, and assumes only
+    that errors are independent and symmetric (Winkler et al. 2014). `equal_variance` reorders
+    subjects instead when there is a `tested`. That is exact if they are exchangeable, and far too
+    liberal if a smaller group varies more.
     """
     nuisance = np.zeros((subjects, 0)) if covariates is None else np.array(covariates, np.float64)
     x = np.ones(subjects) if tested is None else np.array(tested, np.float64)
@@ -89,4 +99,8 @@ def design(
             "Drop the covariate that repeats it, or test something that varies.",
             topic="group design",
         )
-    return Design(np.column_stack([own / length, span]), length, tested is None)
+    if tested is not None and not equal_variance:
+        span = np.column_stack([np.full(subjects, subjects**-0.5), span])
+    return Design(
+        np.column_stack([own / length, span]), length, tested is None or not equal_variance
+    )

@@ -78,6 +78,11 @@ class Group(Job):
     """Columns of `participants` to control for. Numbers are centred, and text becomes
     indicators."""
 
+    equal_variance: bool = False
+    """For `groups` or a `slope`, reorder subjects, as nilearn and FSL do. That is exact if all
+    subjects vary alike, and gives false findings if they do not. The default flips the signs of
+    residuals, which holds its level either way."""
+
     atlas: Annotated[Results, Takes("regions")] | None = None
     """A `read.atlas` step, whose labels name the peaks."""
 
@@ -100,11 +105,11 @@ class Group(Job):
         subjects = inputs.by_subject(self.maps)
         names, sample = inputs.map_names(self.maps), self._sample(list(subjects))
         grid = inputs.shared_grid({name: subjects[name] for name in sample.subjects})
-        model = sample.design()
+        model = sample.design(equal_variance=self.equal_variance)
         if self.atlas is not None:
             check_regions(self.atlas, grid)
         sides = 2 if self._alternative == "two-sided" else 1
-        if model.one_sample and sides * 0.5 ** len(sample.subjects) > self.alpha:
+        if model.flips and sides * 0.5 ** len(sample.subjects) > self.alpha:
             note(
                 "too few subjects",
                 f"With {len(sample.subjects)} subjects p is never below "
@@ -135,6 +140,7 @@ class Group(Job):
             sample = self._sample(list(own))
         analysis = Analysis(
             sample=sample,
+            design=sample.design(equal_variance=self.equal_variance),
             covariates=self.covariates,
             grid=grid,
             dimension=inputs.dimension(self.maps),

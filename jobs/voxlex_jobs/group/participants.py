@@ -30,8 +30,13 @@ class Sample(NamedTuple):
     #: (subject, column)
     covariates: Floats
 
-    def design(self) -> Design:
-        return design(len(self.subjects), tested=self.tested, covariates=self.covariates)
+    def design(self, *, equal_variance: bool) -> Design:
+        return design(
+            len(self.subjects),
+            tested=self.tested,
+            covariates=self.covariates,
+            equal_variance=equal_variance,
+        )
 
 
 def read_sample(

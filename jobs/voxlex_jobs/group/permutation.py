@@ -88,9 +88,7 @@ class PermutationTest:
                 "Exclude the subjects whose maps are empty or lie elsewhere.",
                 topic="no common voxels",
             )
-        self.scheme = (SignFlips if model.one_sample else Orders)(
-            len(values), permutations, seed=seed
-        )
+        self.scheme = (SignFlips if model.flips else Orders)(len(values), permutations, seed=seed)
         # The last strip is filled with copies of the last voxel, which change no maximum.
         padded = np.pad(self.tested, (0, -len(self.tested) % STRIP), mode="edge")
         self.strips = aligned_zeros((len(padded) // STRIP, len(values), STRIP), np.float32)
@@ -159,9 +157,7 @@ class PermutationTest:
         draws, basis = self.scheme[rows].T, self.model.basis.T
         subjects, count = draws.shape
         weights = np.zeros((len(basis), subjects, round_up(count, TILE_ROWS)), np.float32)
-        weights[..., :count] = (
-            basis[..., None] * draws if self.model.one_sample else basis[:, draws]
-        )
+        weights[..., :count] = basis[..., None] * draws if self.model.flips else basis[:, draws]
         maxima = np.full(count, -2, np.float32)
         kept = np.empty((count * keep, len(self.bar)), np.float32)
         products = aligned_zeros((len(basis) * TILE_ROWS, STRIP), np.float32)
@@ -201,6 +197,7 @@ def group_test(
     *,
     tested: ArrayLike | None = None,
     covariates: ArrayLike | None = None,
+    equal_variance: bool = False,
     permutations: int = 10_000,
     alternative: Alternative = "two-sided",
     tfce_ijk: ArrayLike | None = None,
@@ -209,10 +206,10 @@ def group_test(
 ) -> GroupMaps:
     """Test `maps` (subject, voxel) at every voxel that is finite in all subjects and varies.
 
-    With no `tested`, the mean is tested against 0 by flipping signs. With `tested` (subject,),
-    such as 1 and 0 for two groups, its slope is tested by reordering subjects. See
-    `design.design` for `covariates`. Family-wise error is controlled by the maximum t (Nichols and
-    Holmes 2002) or, given the voxels' grid indices `tfce_ijk` (voxel, 3), by the maximum TFCE.
+    With no `tested`, the mean is tested against 0. With `tested` (subject,), such as 1 and 0 for
+    two groups, its slope is. See `design.design` for `covariates` and `equal_variance`.
+    Family-wise error is controlled by the maximum t (Nichols and Holmes 2002) or, given the
+    voxels' grid indices `tfce_ijk` (voxel, 3), by the maximum TFCE.
     `threads` defaults to all cores, and does not change the result.
     """
     values = np.asarray(maps)
@@ -221,7 +218,9 @@ def group_test(
     with one_blas_thread():
         test = PermutationTest(
             values,
-            design(len(values), tested=tested, covariates=covariates),
+            design(
+                len(values), tested=tested, covariates=covariates, equal_variance=equal_variance
+            ),
             permutations=permutations,
             alternative=alternative,
             seed=seed,
