@@ -138,11 +138,11 @@ def race_gabor(scratch):
         ours = best_of(lambda: over_cores(gabor_features, np.array_split(images, CORES)), 7)
     race, work, scipy = Race(), "Gabor features of 92 pictures in memory", peer("scipy")
     for name, batched in (("filter by filter", False), ("whole bank, float32", True)):
-        theirs = best_of(lambda batched=batched: scipy_gabor(images, batched=batched))
+        theirs = best_of(lambda batched=batched: scipy_gabor(images, batched=batched), 2)
         race.add(work, f"{scipy} `fftconvolve`, {name}", theirs, ours, 10)
     theirs = best_of(lambda: skimage_gabor(images[:CORES]), 1) * 92 / CORES
     race.add(work, f"{peer('scikit-image')}, scaled from {CORES} pictures", theirs, ours, 10)
-    for count, folder in ((92, OBJECTS), (4000, make_crops(scratch / "4000", 4000))):
+    for count, folder in ((92, OBJECTS), (2000, make_crops(scratch / "2000", 2000))):
         theirs = command(sys.executable, __file__, "gabor_script", folder).seconds
         ours = run_voxlex("gabor", folder, scratch).seconds
         race.add(f"`gabor`, {count:,} pictures, whole command", "script, whole bank", theirs, ours)
@@ -151,12 +151,12 @@ def race_gabor(scratch):
 def race_bovw(scratch):
     race, name = Race(), f"{peer('opencv-python-headless')}, {peer('scikit-learn')}"
     memory = []
-    for count, folder in ((92, OBJECTS), (500, make_crops(scratch / "500", 500))):
+    for count, folder in ((92, OBJECTS), (300, make_crops(scratch / "300", 300))):
         theirs = command(sys.executable, __file__, "bovw_script", folder)
         ours = run_voxlex("bovw", folder, scratch)
         race.add(f"`bovw`, {count} pictures, whole command", name, theirs.seconds, ours.seconds, 2)
         memory.append((count, ours))
-    memory.append((5000, run_voxlex("bovw", make_crops(scratch / "5000", 5000), scratch)))
+    memory.append((3000, run_voxlex("bovw", make_crops(scratch / "3000", 3000), scratch)))
     table = Table("`bovw`, pictures", "Seconds", "Peak memory, MB")
     for count, ours in memory:
         table.row(f"{count:,}", f"{ours.seconds:.1f}", f"{ours.peak_mb:.0f}")

@@ -26,7 +26,9 @@ class FeaturesKind(Kind):
         frames = []
         for result in results:
             if result.sizes["stimulus"] * result.sizes["feature"] > MAX_TABLE_CELLS:
-                return {"features": pd.DataFrame([{**r.labels, **r.metrics} for r in results])}
+                sizes = pd.DataFrame([{**r.labels, **r.metrics} for r in results])
+                advice = "too many for a table: use Workspace.open, or export a .nc file"
+                return {"features": sizes.assign(values=advice)}
             rows = pd.DataFrame({**result.labels, "stimulus": result.read("stimulus")})
             values = pd.DataFrame(result.read("features"), columns=result.read("feature"))
             frames.append(pd.concat([rows, values], axis=1))
@@ -38,7 +40,7 @@ class FeaturesKind(Kind):
         result = results[0]
         shown = {"stimulus": slice(200), "feature": slice(300)}
         values = result.read("features", **shown)
-        figure = Figure(figsize=(7, 5), layout="constrained")
+        figure = Figure(figsize=(7, 6.5), layout="constrained")
         axes = figure.add_subplot()
         low, high = np.percentile(np.nan_to_num(values), [1, 99])
         limits = (low, high) if low < high else (None, None)
@@ -47,7 +49,7 @@ class FeaturesKind(Kind):
         figure.colorbar(image, label="Value", shrink=0.6)
         for dim, axis in (("stimulus", axes.yaxis), ("feature", axes.xaxis)):
             names = result.read(dim, **{dim: shown[dim]})
-            ticks = range(0, len(names), -(-len(names) // 30))
+            ticks = range(0, len(names), -(-len(names) // 64))
             axis.set_ticks(ticks, [names[tick][:24] for tick in ticks], fontsize=6)
             axis.set_label_text(dim.capitalize())
         axes.tick_params(axis="x", rotation=90)

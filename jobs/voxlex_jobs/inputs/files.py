@@ -57,7 +57,7 @@ def open_bytes(path: Path) -> Iterator[BinaryIO]:
         zipped = path.suffix.lower() == ".gz"
         with igzip.IGzipFile(path, "rb") if zipped else path.open("rb") as stream:  # type: ignore[no-untyped-call]
             yield cast("BinaryIO", stream)
-    except (OSError, EOFError, isal_zlib.IsalError) as error:
+    except (OSError, EOFError, isal_zlib.IsalError) as error:  # type: ignore[misc]
         raise damaged(path, error) from None
 
 

@@ -44,6 +44,7 @@ class RatingsKind(Kind):
             axes = next(panels)
             axes.plot(tables["raters"]["rho_others"].sort_values().to_numpy(), "o", markersize=4)
             axes.set(xlabel="Raters, in order", ylabel="ρ with the others' mean", xticks=[])
+            axes.set_ylim(min(0, axes.get_ylim()[0]), 1)
             caption += "; each rater's agreement with the others"
         if "anchors" in tables:
             axes = next(panels)
