@@ -7,7 +7,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from harness import best_of
-from voxlex_jobs.vectors import Vectors
+from voxlex_jobs.kernels.registers import Vectors
 
 CHAINS = 12  # independent sums: enough to hide the latency of every FMA unit
 

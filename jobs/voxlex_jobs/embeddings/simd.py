@@ -16,7 +16,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from voxlex_jobs.vectors import I8, I32, I64, Value, Vectors
+from voxlex_jobs.kernels.registers import I8, I32, I64, Value, Vectors
 
 #: Output rows in a tile: the centre word and the paper's eight negatives.
 TILE = 9

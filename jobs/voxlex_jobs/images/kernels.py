@@ -8,7 +8,7 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from voxlex_jobs.kernel import REORDER, kernel
-from voxlex_jobs.vectors import Vectors
+from voxlex_jobs.kernels.registers import Vectors
 
 SIDE, RADIUS = 64, 19
 PIXELS, PADDED = SIDE * SIDE, SIDE + 2 * RADIUS

@@ -1,0 +1,1 @@
+"""What the kernels of several subjects share: vector code, matrix tiles and threads."""
