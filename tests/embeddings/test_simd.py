@@ -9,7 +9,7 @@ import pytest
 from scipy.special import expit
 
 from voxlex_jobs.embeddings.simd import SLOT, TILE, errors, prefetch, update
-from voxlex_jobs.embeddings.training import aligned_zeros
+from voxlex_jobs.embeddings.training import padded_zeros
 
 
 @numba.njit
@@ -23,12 +23,12 @@ def check_tiles():
     rng = np.random.default_rng(0)
     for dimensions in (1, 50, 208):
         for count in range(1, TILE + 1):
-            inputs, outputs = aligned_zeros(3, dimensions), aligned_zeros(6, dimensions)
+            inputs, outputs = padded_zeros(3, dimensions), padded_zeros(6, dimensions)
             for matrix in (inputs, outputs):
                 matrix[:, :dimensions] = rng.normal(size=(len(matrix), dimensions)) / 2
             # So few rows that some are named twice.
             (a, b), targets = rng.integers(3, size=2), rng.integers(6, size=20, dtype=np.uint32)
-            labels, steps = rng.integers(2, size=40, dtype=np.uint8), aligned_zeros(2, SLOT)
+            labels, steps = rng.integers(2, size=40, dtype=np.uint8), padded_zeros(2, SLOT)
             rows = targets[2 : 2 + count]
             x, y = inputs[[a, b]].astype(float), outputs[rows].astype(float)
             g = (labels[2 : 2 + count, None] - expit(y @ x.T)) * [0.05, 0.02]
@@ -62,10 +62,10 @@ def test_narrower_registers_agree_too(cpu, features):
 
 
 def test_the_logistic_is_close_everywhere_and_stays_a_probability():
-    targets, labels, steps = np.zeros(4, np.uint32), np.zeros(40, np.uint8), aligned_zeros(2, SLOT)
+    targets, labels, steps = np.zeros(4, np.uint32), np.zeros(40, np.uint8), padded_zeros(2, SLOT)
     scores, found = np.r_[-1e30, np.linspace(-15, 15, 601), 1e30], []
     for score in scores:
-        inputs, outputs = aligned_zeros(1, 1), aligned_zeros(1, 1)
+        inputs, outputs = padded_zeros(1, 1), padded_zeros(1, 1)
         inputs[0, 0], outputs[0, 0] = score, 1
         step(inputs, 0, 0, outputs, targets, labels, 1, steps)
         found.append(-steps[1, 0] / 0.05)

@@ -15,6 +15,7 @@ from voxlex_jobs.embeddings.penalty import Matrix, Penalty
 from voxlex_jobs.embeddings.settings import Settings
 from voxlex_jobs.embeddings.simd import PAD, SLOT, TILE
 from voxlex_jobs.embeddings.skipgram import BATCH, Model, Work, train_block
+from voxlex_jobs.kernels.tiles import aligned_zeros, round_up
 
 Tokens = NDArray[np.int32]
 
@@ -109,17 +110,14 @@ def _schedule(
         yield number, block, start / total, done / total
 
 
-def aligned_zeros(rows: int, columns: int) -> Matrix:
+def padded_zeros(rows: int, columns: int) -> Matrix:
     """A matrix with at least `columns`, whose rows each start on a cache line."""
-    width = -(-columns // PAD) * PAD
-    memory = np.zeros(rows * width + PAD, np.float32)
-    skip = -(memory.ctypes.data // memory.itemsize) % PAD
-    return memory[skip : skip + rows * width].reshape(rows, width)
+    return aligned_zeros((rows, round_up(columns, PAD)), np.float32)
 
 
 def _new_model(counts: NDArray[np.int64], settings: Settings, seed: int, spare_rows: int) -> Model:
     n, dimensions = len(counts), settings.dimensions
-    inputs = aligned_zeros(n, dimensions)
+    inputs = padded_zeros(n, dimensions)
     random = np.random.default_rng(seed)
     for start in range(0, n, 512):  # few enough rows to stay in the cache
         rows = random.random(out=inputs[start : start + 512], dtype=np.float32)
@@ -130,7 +128,7 @@ def _new_model(counts: NDArray[np.int64], settings: Settings, seed: int, spare_r
     paths = np.zeros(n + 1, np.int64), np.empty(0, np.uint32)
     return Model(
         inputs,
-        aligned_zeros(first_node + (n - 1) * settings.hierarchical + spare_rows, dimensions),
+        padded_zeros(first_node + (n - 1) * settings.hierarchical + spare_rows, dimensions),
         sampling.thresholds(sampling.keep_probability(counts, settings.sample)),
         sampling.alias_table(counts.astype(np.float64) ** 0.75),
         *(sampling.huffman_paths(counts) if settings.hierarchical else paths),
@@ -149,7 +147,7 @@ def _new_work(model: Model, penalty: Penalty, own_nodes: int, first_own: int) ->
         np.zeros(BATCH * most, np.uint32),
         np.zeros(BATCH * most + SLOT, np.uint8),
         np.zeros(BATCH + 1, np.int64),
-        aligned_zeros(most // TILE + 1, SLOT),
+        padded_zeros(most // TILE + 1, SLOT),
         *hinge.scratch(penalty, model.inputs.shape[1]),
         own_nodes,
         first_own,

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from voxlex_jobs.kernel import REORDER, kernel
-from voxlex_jobs.maps.tiles import TILE_BYTES, TILE_ROWS, multiply_tile
+from voxlex_jobs.kernels.tiles import TILE_BYTES, TILE_ROWS, multiply_tile
 
 Singles = NDArray[np.float32]
 Integers = NDArray[np.int32]

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from voxlex_jobs.kernel import kernel
 from voxlex_jobs.kernels.registers import I32, I64, Vectors
-from voxlex_jobs.maps.tiles import aligned_zeros, round_up
+from voxlex_jobs.kernels.tiles import aligned_zeros, round_up
 from voxlex_jobs.rsa.similarity import Floats, count_stimuli, to_square, upper_triangle
 
 #: Stimuli in a strip: a cache line of float32.

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from voxlex_jobs.maps.tiles import TILE_BYTES, TILE_ROWS, aligned_zeros, round_up
+from voxlex_jobs.kernels.tiles import TILE_BYTES, TILE_ROWS, aligned_zeros, round_up
 from voxlex_jobs.patterns.arrays import Columns, Floats, Mask
 from voxlex_jobs.rdm import crossnobis
 from voxlex_jobs.rdm.distances import standardized

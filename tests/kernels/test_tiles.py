@@ -2,7 +2,7 @@ import numba
 import numpy as np
 import pytest
 
-from voxlex_jobs.maps.tiles import TILE_BYTES, TILE_ROWS, aligned_zeros, multiply_tile
+from voxlex_jobs.kernels.tiles import TILE_BYTES, TILE_ROWS, aligned_zeros, multiply_tile
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
