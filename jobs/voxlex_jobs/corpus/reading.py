@@ -4,7 +4,6 @@ A word's final number depends on every count. So each thread numbers words as it
 puts those numbers in a temporary file, from which they are renumbered as they are read back.
 """
 
-import os
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,6 +19,7 @@ from numpy.typing import NDArray
 
 from voxlex.problems import InputError, note
 from voxlex_jobs.corpus.tokeniser import BREAK, MAX_WORD_BYTES, Lexicon, Split
+from voxlex_jobs.kernels.threads import cores
 
 #: Each thread has its own lexicon, and a few already outrun a disk.
 MAX_THREADS = 4
@@ -70,7 +70,7 @@ def read_corpus(
     threads: int | None = None,
 ) -> Iterator[Corpus]:
     """Tokenise and count sources such as `read_blocks(path)`. Threads do not change the result."""
-    threads = min(threads or _cores(), MAX_THREADS)
+    threads = min(threads or cores(), MAX_THREADS)
     with ExitStack() as stack:
         spools: list[IO[bytes]] = [stack.enter_context(TemporaryFile()) for _ in range(threads)]
         lexicons = [Lexicon(split) for _ in spools]
@@ -159,7 +159,3 @@ def rechunk(chunks: Iterable[NDArray[np.int32]], size: int) -> Iterator[NDArray[
                 rest = rest[size:]
     if len(rest):
         yield rest
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

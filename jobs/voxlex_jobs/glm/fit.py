@@ -23,7 +23,7 @@ from voxlex.store import blocks
 from voxlex.tasks import one_blas_thread
 from voxlex_jobs.glm.autocorrelation import GRID, neighbour_sum, pooled_ar1
 from voxlex_jobs.glm.design import Design
-from voxlex_jobs.maps.threads import threaded
+from voxlex_jobs.kernels.threads import threaded
 
 Noise = Literal["ar1", "ols"]
 Scaling = Literal["auto", "percent", "none"]

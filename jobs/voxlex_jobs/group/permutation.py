@@ -20,9 +20,9 @@ from voxlex_jobs.group.cost import count_parts
 from voxlex_jobs.group.design import Alternative, Design, Floats, design
 from voxlex_jobs.group.kernels import STRIP, Integers, Singles, tally
 from voxlex_jobs.group.tfce import enhanced
+from voxlex_jobs.kernels.threads import threaded
 from voxlex_jobs.kernels.tiles import TILE_ROWS, aligned_zeros, round_up
 from voxlex_jobs.maps.geometry import FACES, Neighbourhood
-from voxlex_jobs.maps.threads import threaded
 from voxlex_jobs.stats.corrections import fdr, max_statistic
 from voxlex_jobs.stats.permutations import Orders, SignFlips
 

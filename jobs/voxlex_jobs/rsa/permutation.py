@@ -1,13 +1,13 @@
 """The permutation test of a table of regions × models."""
 
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from voxlex_jobs.kernels.threads import threaded
 from voxlex_jobs.rsa.gaps import gapped_correlations
 from voxlex_jobs.rsa.noise import inflation
 from voxlex_jobs.rsa.similarity import (
@@ -78,8 +78,8 @@ def permutation_test(
         noise=None if noise is None else np.atleast_2d(np.asarray(noise, dtype=np.float64)),
         seed=seed,
     )
-    with ThreadPoolExecutor(threads) as pool:
-        return test.conclude(pool.map(lambda part: test.tally(part, threads), range(threads)))
+    tallies = threaded(lambda part: test.tally(part, threads), range(threads), threads=threads)
+    return test.conclude(tallies)
 
 
 @dataclass

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from voxlex.tasks import one_blas_thread
+from voxlex_jobs.kernels.threads import threaded
 from voxlex_jobs.maps.geometry import Neighbourhood, sphere_steps
-from voxlex_jobs.maps.threads import threaded
 from voxlex_jobs.patterns.arrays import Columns, Floats, Mask, measured, usable
 from voxlex_jobs.rdm.folds import Runs, Standardize
 from voxlex_jobs.rdm.metrics import Metric
