@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from voxlex.problems import InputError
-from voxlex_jobs.embeddings.lookup import look_up
 from voxlex_jobs.embeddings.vectors import WordVectors
 from voxlex_jobs.embeddings.word2vec import word2vec
+from voxlex_jobs.features.load import look_up
 
 SMALL = {"dimensions": 10, "sample": 0.001}
 

@@ -7,9 +7,8 @@ import pytest
 from gensim.models import KeyedVectors
 
 from voxlex.problems import InputError, collect_notes
-from voxlex_jobs.embeddings.lookup import look_up
 from voxlex_jobs.features import job
-from voxlex_jobs.features.load import covered_stimuli
+from voxlex_jobs.features.load import covered_stimuli, look_up
 from voxlex_jobs.features.tables import read_feature_table
 from voxlex_jobs.features.vectors import open_vectors, read_vectors, stream_vectors
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from voxlex.problems import InputError, note, some
-from voxlex_jobs.embeddings.lookup import find_words
+from voxlex_jobs.features.load import find_words
 from voxlex_jobs.inputs.files import read_text
 
 #: All the triplets of 270 stimuli, and fifty times the reference program's largest set.

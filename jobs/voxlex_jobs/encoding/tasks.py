@@ -9,9 +9,8 @@ import numpy as np
 from voxlex.job import Output
 from voxlex.problems import InputError, note, some
 from voxlex.results import Results
-from voxlex_jobs.embeddings.lookup import look_up
 from voxlex_jobs.encoding import pairs, ridge, whitening
-from voxlex_jobs.features.load import covered_stimuli
+from voxlex_jobs.features.load import covered_stimuli, look_up
 from voxlex_jobs.patterns.arrays import Columns, Floats, run_mean, zscore
 from voxlex_jobs.patterns.load import BLOCK_BYTES, Patterns
 from voxlex_jobs.rdm.folds import Standardize

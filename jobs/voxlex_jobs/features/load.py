@@ -1,9 +1,12 @@
-"""What later steps ask of a features result. `embeddings.lookup.look_up` reads its rows."""
+"""What later steps ask of stored features or vectors, which may be too large to read whole."""
 
 from collections.abc import Sequence
 
-from voxlex.results import Results
-from voxlex_jobs.inputs.labels import match_labels
+import numpy as np
+from numpy.typing import NDArray
+
+from voxlex.results import Result, Results
+from voxlex_jobs.inputs.labels import fold, match_labels
 
 
 def covered_stimuli(features: Results, wanted: Sequence[str]) -> list[str]:
@@ -12,3 +15,40 @@ def covered_stimuli(features: Results, wanted: Sequence[str]) -> list[str]:
     if known is None:
         return list(wanted)
     return [label for label, at in zip(wanted, match_labels(wanted, known), strict=True) if at >= 0]
+
+
+def find_words(words: Sequence[str], vocabulary: Sequence[str]) -> NDArray[np.intp]:
+    """Each word's place in a corpus's vocabulary, or −1.
+
+    Words are matched one at a time, because a lower-cased corpus rightly has one entry for both
+    `Bank` and `bank`.
+    """
+    alike: dict[str, list[int]] = {fold(word): [] for word in words}
+    for place, label in enumerate(vocabulary):
+        if (places := alike.get(fold(label))) is not None:
+            places.append(place)
+
+    def find(word: str) -> int:
+        places = alike[fold(word)]
+        return [*places, -1][int(match_labels([word], [vocabulary[n] for n in places])[0])]
+
+    return np.array([find(word) for word in words], np.intp)
+
+
+def look_up(result: Result, words: Sequence[str]) -> NDArray[np.float64]:
+    """These words' stored vectors, (word, dimension), with NaN for a word that is absent.
+
+    The store may hold vectors or features. It is read one chunk at a time.
+    """
+    array = result.array(result.kind)
+    labels, folded = result.read(array.dims[0]), set(map(fold, words))
+    # Only the labels that could match are indexed, not a vocabulary of millions.
+    near = np.flatnonzero([fold(label) in folded for label in labels])
+    match = find_words if result.kind == "vectors" else match_labels
+    rows = np.append(near, -1)[match(words, labels[near].tolist())]
+    found = np.full((len(words), array.shape[1]), np.nan)
+    size = array.chunks[0]
+    for chunk in np.unique(rows[rows >= 0] // size):
+        here = rows // size == chunk
+        found[here] = array[chunk * size : (chunk + 1) * size][rows[here] % size]
+    return found

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from voxlex.job import Facts, Output
 from voxlex.problems import InputError, some
 from voxlex.tasks import Tasks
-from voxlex_jobs.embeddings.lookup import look_up
+from voxlex_jobs.features.load import look_up
 from voxlex_jobs.rsa.bootstrap import bootstrap
 from voxlex_jobs.rsa.brain import Design, Group, Stored, settle, survey
 from voxlex_jobs.rsa.ceilings import own_ceilings, pooling_scores

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from voxlex.parameters import Takes
 from voxlex.problems import InputError, note, some, suggest
 from voxlex.results import Result, Results
-from voxlex_jobs.embeddings.lookup import look_up
+from voxlex_jobs.features.load import look_up
 from voxlex_jobs.inputs.labels import match_labels
 from voxlex_jobs.patterns.join import join_labels
 from voxlex_jobs.rdm.kind import mean_rdms, regions_of

@@ -12,7 +12,7 @@ from voxlex.parameters import Takes
 from voxlex.problems import InputError, note, some
 from voxlex.results import Result, Results
 from voxlex.tasks import Tasks
-from voxlex_jobs.embeddings.lookup import find_words, look_up
+from voxlex_jobs.features.load import find_words, look_up
 from voxlex_jobs.patterns.arrays import Floats
 from voxlex_jobs.selection.rule import ALL
 
