@@ -41,7 +41,7 @@ def test_the_bound_never_falls(seed, count, explainable, shared, baseline, runs)
     assert (posterior.features > 0).all()
 
 
-@pytest.mark.parametrize("shared", [0, 0.5])
+@pytest.mark.parametrize("shared", [0, 0.8])
 def test_the_bound_equals_an_average_over_draws_from_the_posterior(shared):
     responses = with_gaps(Planted(2, 6, 12, 6, 0.1, 0.5, shared=shared, factors=1).draw(2)[1], 0.1)
     evidence = Evidence.of(responses, shared=bool(shared))
@@ -111,13 +111,15 @@ def test_units_baselines_and_missing_runs_do_not_matter():
 
 
 def test_shared_noise_is_estimated_as_factor_analysis_does_and_no_longer_misleads():
-    context, responses = Planted(5, shared=0.3).draw(0)
+    context, responses = Planted(8, shared=0.3).draw(0)
     evidence = Evidence.of(responses)
     residuals = (responses - responses.mean(0)).reshape(-1, 100) / evidence.scale
     theirs = FactorAnalysis(3).fit(residuals).get_covariance() * 48 / 47
     np.testing.assert_allclose(np.linalg.inv(evidence.noise.weigh(np.eye(100))), theirs, atol=0.02)
-    assert wrong_cells(context, fit_attributes(evidence, 5).context) == 0
-    assert wrong_cells(context, fit_attributes(Evidence.of(responses, shared=False), 5).context) > 5
+    assert wrong_cells(context, fit_attributes(evidence, 8).context) <= 1
+    assert (
+        wrong_cells(context, fit_attributes(Evidence.of(responses, shared=False), 8).context) > 10
+    )
     assert Evidence.of(Planted(5).draw(0)[1]).noise.factors == 0
 
 

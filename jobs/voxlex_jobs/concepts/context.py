@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from voxlex.parameters import Takes
+from voxlex.problems import InputError, some
 from voxlex.results import Result, Results
 
 #: The type of a `context` parameter.
@@ -54,6 +55,12 @@ def read_cells(result: Result, region: int, count: int | None = None) -> NDArray
     chosen, here = chosen_counts(result)[region], slice(region, region + 1)
     if count is None or count == chosen:
         return np.asarray(result.read("present", region=here, attribute=slice(chosen))[0])
+    if count not in (fitted := fitted_counts(result, region)):
+        raise InputError(
+            f"Region {result.read('region')[region]} has too few voxels or patterns for {count} "
+            f"attributes. Choose among {some(fitted)}.",
+            topic="unknown count",
+        )
     at = result.read("count").tolist().index(count)
     probability = result.read(
         "probability", region=here, count=slice(at, at + 1), feature=slice(count)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from voxlex.results import Result, Results, describe
 from voxlex_jobs.concepts.lattice import ConceptLattice
 from voxlex_jobs.concepts.storage import load_lattices
+from voxlex_jobs.selection.rule import ALL
 
 #: Of a step with many subjects and regions.
 MOST_DIAGRAMS = 6
@@ -94,8 +95,9 @@ def _diagrams(result: Result) -> Iterator[tuple[str, Diagram]]:
             pictures=pictures,
         )
         least = result.attrs["min_support"]
+        whose = describe({k: v for k, v in stored.labels.items() if (k, v) != ("region", ALL)})
         sentences = [
-            f"Concept lattice of {describe(stored.labels)}, with {style} labels",
+            f"Concept lattice{whose and f' of {whose}'}, with {style} labels",
             f"Only concepts with at least {least:,} objects" * bool(least),
             diagram.remark,
             "A concept has the attributes above it and the objects below it" * (style == "reduced"),

@@ -24,7 +24,9 @@ from voxlex_jobs.concepts.layout import Floats, Layout, lay_out
 FONT, LINE, PAD, PICTURE = 7.0, 8.8, 3.5, 24.0
 #: Between boxes in a row, and between rows.
 GAP, RISE = 9.0, 26.0
-MOST_NAMES, MOST_PICTURES, LONGEST_NAME = 50, 64, 32
+#: In a whole diagram. Each box gets an equal share of the names, if they are more.
+MOST_NAMES = 320
+MOST_PICTURES, LONGEST_NAME = 64, 48
 INK, EDGE, BAND, PLAIN = "#1d2733", "#7d8894", "#d5e7f4", "#f1f3f5"
 
 
@@ -63,9 +65,12 @@ def draw(diagram: Diagram) -> Figure:
     np.maximum.at(heights, layout.layer[: len(boxes)], [box.height for box in boxes])
     half = np.append([box.width / 2 for box in boxes], np.zeros(len(layout.x) - len(boxes)))
     left, right = (layout.x - half).min() - 2, (layout.x + half).max() + 2
-    # Edges that run nearly level cannot be told apart, so a wide diagram gets taller too.
-    rise = max(RISE, (right - left) / 10)
-    middles = np.cumsum(heights + rise) - rise - heights / 2
+    # Edges that run nearly level cannot be told apart, so rows with long ones stand further apart.
+    rises = np.full(len(heights), RISE)
+    for upper, lower in (link for route in layout.routes for link in pairwise(route)):
+        row = layout.layer[upper]
+        rises[row] = max(rises[row], min(abs(layout.x[upper] - layout.x[lower]) / 5, 4 * RISE))
+    middles = np.cumsum(heights + rises) - rises - heights / 2
     bottom = middles[-1] + heights[-1] / 2 + 2 + 2 * LINE * bool(diagram.remark)
 
     figure = Figure(figsize=((right - left) / 72, (bottom + 2) / 72))
@@ -122,9 +127,9 @@ def _measure(text: str, weight: str = "normal") -> float:
     return float(text_to_path.get_text_width_height_descent(text, font, False)[0])
 
 
-def _listed(names: Sequence[str], more: int = 0) -> list[str]:
+def _listed(names: Sequence[str], most: int, more: int = 0) -> list[str]:
     """Words to wrap: the first names with commas, then how many more there are."""
-    names, more = names[:MOST_NAMES], more + max(len(names) - MOST_NAMES, 0)
+    names, more = names[:most], more + max(len(names) - most, 0)
     tidy = (" ".join("".join(c if c.isprintable() else " " for c in n).split()) for n in names)
     words = [name if len(name) <= LONGEST_NAME else f"{name[: LONGEST_NAME - 1]}…" for name in tidy]
     words += [f"+{more:,} more"] * bool(more)
@@ -143,13 +148,14 @@ def _wrap(words: Sequence[str], width: float, weight: str = "normal") -> list[st
 
 def _box(diagram: Diagram, index: int) -> Box:
     objects, title = diagram.objects[index], f"C{diagram.numbers[index]}"
-    heading = [title]
-    if attributes := _listed(diagram.attributes[index]):
+    crowded = sum(map(len, diagram.objects + diagram.attributes)) > MOST_NAMES
+    heading, most = [title], max(MOST_NAMES // len(diagram.numbers) if crowded else MOST_NAMES, 4)
+    if attributes := _listed(diagram.attributes[index], most):
         attributes[0] = "{" + attributes[0]
         heading = [f"{title}:", *attributes[:-1], attributes[-1] + "}"]
     pictured = [name for name in objects if name in diagram.pictures]
     unseen = max(len(pictured) - MOST_PICTURES, 0)
-    words = _listed([name for name in objects if name not in diagram.pictures], unseen)
+    words = _listed([name for name in objects if name not in diagram.pictures], most, unseen)
     pictured = pictured[:MOST_PICTURES]
 
     # Aim at a box somewhat wider than it is tall.

@@ -6,7 +6,7 @@ import numpy as np
 from numpy import uint64 as u
 from numpy.typing import NDArray
 
-from voxlex_jobs.concepts.bitsets import ONE, ZERO, Words, lowest_bit, reverse_bits, sizes
+from voxlex_jobs.concepts.bitsets import ONE, ZERO, Words, lowest_bit, reverse_bits, signed, sizes
 from voxlex_jobs.kernel import kernel
 
 #: Ciura's gaps for Shell sort, continued by a factor of 2.25.
@@ -114,13 +114,13 @@ def _make_keys(numbers: Words, rice: int, index_bits: np.uint64, keys: Words) ->
 
     A gap g becomes g >> rice zeros, a one, and the complement of g's low bits. Order is kept.
     """
-    width, low = numbers.shape[1], (1 << rice) - 1
+    width, low, room = numbers.shape[1], (1 << rice) - 1, 64 - signed(index_bits)
     for row in range(len(numbers)):
         key = ZERO if rice else numbers[row, width - 1]
         used = passed = 0
         for word in range(width if rice else 0):
             bits = reverse_bits(numbers[row, width - 1 - word])
-            while bits and used < 64:
+            while bits and used < room:
                 gap = word * 64 + lowest_bit(bits) - passed
                 passed += gap + 1
                 used += gap >> rice
@@ -150,12 +150,14 @@ def _settle_ties(numbers: Words, index_bits: np.uint64, keys: Words) -> None:
     """Reduce sorted keys to their indices, and Shell-sort each run that tied."""
     start = 0
     while start < len(keys):
-        stop, head = start, keys[start] >> index_bits
+        stop, head, differs = start, keys[start] >> index_bits, ZERO
         while stop < len(keys) and keys[stop] >> index_bits == head:
             keys[stop] ^= head << index_bits
+            for part in range(numbers.shape[1] if stop > start else 0):
+                differs |= numbers[keys[stop], part] ^ numbers[keys[start], part]
             stop += 1
         level = 0
-        while GAPS[level] < stop - start:
+        while differs and GAPS[level] < stop - start:
             level += 1
         for step in range(level):
             gap = GAPS[level - 1 - step]

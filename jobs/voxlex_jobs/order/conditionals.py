@@ -89,10 +89,10 @@ class Conditional:
         fixed = (self.groups, self.starts, self.below, self.itself, self.items)
         # Were all ratings tied, every comparison would hold.
         made = count_by_groups(*fixed, self.ends[-1:], orders[:1] if self.complete else orders)
-        # Ranks and counts take 16 bits. A vector makes about 30 comparisons for each group summed.
+        # Ranks and counts take 16 bits. A vector makes about 50 comparisons for each group summed.
         sums = min(len(self.items), len(self.ends) * len(self.itself))
         work = sums * (len(self.below) / len(self.itself) + 10)
-        if self.complete and len(self.items) < 2**14 and made[0] < 30 * work:
+        if self.complete and len(self.items) < 2**14 and made[0] < 50 * work:
             held = self._count_by_items(orders)
         else:
             held = count_by_groups(*fixed, self.ends, orders)

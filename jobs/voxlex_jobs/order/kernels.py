@@ -10,7 +10,7 @@ from voxlex_jobs.kernel import kernel
 Indices = NDArray[np.uint32]
 
 #: Shuffles that `count_by_items` compares side by side.
-LANES = 128
+LANES = 256
 
 
 @kernel()
@@ -87,8 +87,10 @@ def count_by_items(
     `inverses` is (batches, stimuli, LANES).
     """
     held = np.zeros((len(inverses), LANES), np.int64)
-    rated, wins = np.empty((len(members), LANES), np.int16), np.empty(LANES, np.int16)
-    lower = np.empty(2 * len(members), np.uint32)
+    # Lower items go four at a time. The spare last row fills up a four, and is never beaten.
+    rated, wins = np.empty((len(members) + 1, LANES), np.int16), np.empty(LANES, np.int16)
+    rated[len(members)] = 2**15 - 1
+    lower = np.empty(2 * len(members) + 3, np.uint32)
     for batch in range(len(inverses)):
         for item in range(len(members)):
             first, second = inverses[batch, members[item, 0]], inverses[batch, members[item, 1]]
@@ -100,12 +102,15 @@ def count_by_items(
                 for item in range(bounds[below[at]], bounds[below[at] + 1]):
                     lower[size] = item
                     size += 1
+            lower[size : size + 3] = len(members)
             for item in range(u(bounds[group]), u(bounds[group + 1])):
                 wins[:] = 0
-                for at in range(size):
-                    other = lower[at]
+                for at in range(0, size, 4):
+                    a, b, c, d = lower[at], lower[at + 1], lower[at + 2], lower[at + 3]
                     for lane in range(LANES):
-                        wins[lane] += rated[item, lane] >= rated[other, lane]
+                        own = rated[item, lane]
+                        first_two = (own >= rated[a, lane]) + (own >= rated[b, lane])
+                        wins[lane] += first_two + (own >= rated[c, lane]) + (own >= rated[d, lane])
                 for lane in range(LANES):
                     held[batch, lane] += wins[lane]
     return held.ravel()
