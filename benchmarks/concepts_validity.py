@@ -72,17 +72,20 @@ def recovery():
         table.row(name, how, *exact, f"{np.mean(wrong):.2f}", f"{sum(told)}/{trials}" * bool(told))
 
 
+CHOICES = [
+    ("K = 5", Planted(5), "predictive", range(2, 11), 12),
+    ("K = 8", Planted(8), "predictive", range(2, 11), 12),
+    ("K = 5, 20% shared noise", Planted(5, shared=0.2), "predictive", range(3, 8), 4),
+    ("K = 5", Planted(5), "bound", range(2, 7), 12),
+    ("No signal", Planted(1, explainable=0), "predictive", range(1, 5), 4),
+    ("No signal, 20% shared", Planted(1, explainable=0, shared=0.2), "predictive", [1, 2], 4),
+    ("No signal, 4 runs", Planted(1, explainable=0, runs=4), "predictive", range(1, 5), 4),
+]
+
+
 def choice():
     table = Table("Simulation", "Score", "Right", "Chosen K")
-    for name, planted, score, counts, folds in [
-        ("K = 5", Planted(5), "predictive", range(2, 11), 12),
-        ("K = 8", Planted(8), "predictive", range(2, 11), 12),
-        ("K = 5, 20% shared noise", Planted(5, shared=0.2), "predictive", range(3, 8), 4),
-        ("K = 5", Planted(5), "bound", range(2, 7), 12),
-        ("No signal", Planted(1, explainable=0), "predictive", range(1, 5), 4),
-        ("No signal, 20% shared", Planted(1, explainable=0, shared=0.2), "predictive", [1, 2], 4),
-        ("No signal, 4 runs", Planted(1, explainable=0, runs=4), "predictive", range(1, 5), 4),
-    ]:
+    for name, planted, score, counts, folds in CHOICES:
         chosen = [
             learn_attributes(responses, counts, folds=folds, learner=Learner(score=score)).chosen
             for _, responses in draws(planted, 10)

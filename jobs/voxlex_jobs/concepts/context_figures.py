@@ -8,6 +8,7 @@ from matplotlib.ticker import MaxNLocator
 
 from voxlex.results import Result, Results, describe
 from voxlex_jobs.concepts.context import chosen_counts, load_context
+from voxlex_jobs.inputs.grids import Grid
 from voxlex_jobs.patterns.load import grid_of
 
 MOST_REGIONS = 4
@@ -24,15 +25,21 @@ def figures(results: Results) -> Iterator[tuple[str, Figure]]:
             whose = describe({**first.labels, "region": name})
             yield _cross_table(first, region, whose)
             if (grid := grid_of(first.attrs)) and first.job != "attributes.threshold":
-                from voxlex_jobs.maps.slices import value_slices
-
-                at = first.read("count").tolist().index(count)
-                maps = first.read(
-                    "features", region=slice(region, region + 1), count=slice(at, at + 1)
-                )
-                named = dict(zip(first.read("feature")[: min(count, 8)], maps[0, 0], strict=False))
-                figure = value_slices(named, first.read("voxel"), grid, label="Feature")
+                figure = _feature_maps(first, region, count, grid)
                 yield f"What each attribute adds to the response, in {whose}.", figure
+
+
+def _feature_maps(result: Result, region: int, count: int, grid: Grid) -> Figure:
+    """The first few features, over all the voxels that they were selected from."""
+    from voxlex_jobs.maps.slices import value_slices
+
+    at, own = result.read("count").tolist().index(count), result.read("voxel")
+    maps = result.read("features", region=slice(region, region + 1), count=slice(at, at + 1))[0, 0]
+    voxels = np.union1d(own, result.input("patterns")[0].read("voxel"))
+    spread = np.full((min(count, 8), len(voxels)), np.nan)
+    spread[:, np.searchsorted(voxels, own)] = maps[: len(spread)]
+    named = dict(zip(result.read("feature"), spread, strict=False))
+    return value_slices(named, voxels, grid, label="Feature")
 
 
 def _scores(results: Results) -> tuple[str, Figure]:
