@@ -8,6 +8,7 @@ from gensim.models import KeyedVectors
 
 from voxlex.problems import InputError, collect_notes
 from voxlex_jobs.features import job
+from voxlex_jobs.features.kind import FEATURES
 from voxlex_jobs.features.load import covered_stimuli, look_up
 from voxlex_jobs.features.tables import read_feature_table
 from voxlex_jobs.features.vectors import open_vectors, read_vectors, stream_vectors
@@ -31,6 +32,8 @@ def test_read_features_is_pinned(run, table):
     assert found.feature.values.tolist() == ["size", "kind=None", "kind=tool"]
     np.testing.assert_array_equal(found, [[1, 1, 0], [np.nan] * 3, [2.5, 0, 1]])
     assert list(workspace.table("f")) == ["stimulus", "size", "kind=None", "kind=tool"]
+    ((_, figure),) = FEATURES.figures(workspace.results("f"))
+    assert [text.get_text() for text in figure.axes[0].get_yticklabels()] == ["ant", "bear", "cup"]
 
 
 def test_codes_become_indicators_on_request(table):

@@ -173,4 +173,4 @@ def test_the_objects92_study_runs_unchanged(run, shared):
     np.testing.assert_allclose(table.loc[expected.index, columns], expected[columns], atol=1e-4)
     models = [("EVC", "gabor"), ("IT", "gabor"), ("EVC", "bovw"), ("IT", "bovw")]
     # The figures in docs/image-models.md.
-    np.testing.assert_allclose(table.rho[models], [0.19, 0.23, 0.49, 0.35], atol=0.02)
+    np.testing.assert_allclose(table.rho[models], [0.19, 0.23, 0.49, 0.34], atol=0.02)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from voxlex.problems import collect_notes
 from voxlex_jobs.inputs.entities import entities, labelled_files, run_label
-from voxlex_jobs.inputs.labels import common_spelling, match_labels, natural_sorted, shared_labels
+from voxlex_jobs.inputs.labels import common_spelling, match_labels, natural_sorted
 
 
 def test_case_and_unicode_form_are_matched_and_nothing_else():
@@ -28,11 +28,6 @@ def test_an_ambiguous_label_is_reported_and_not_matched(wanted, available, found
 @given(st.permutations(["01", "1", "2", "10", "9" * 5000, "a2", "a10", "B", "b"]))
 def test_natural_order_does_not_depend_on_the_given_one(labels):
     assert natural_sorted(labels) == ["01", "1", "2", "10", "9" * 5000, "a2", "a10", "B", "b"]
-
-
-def test_shared_labels():
-    labels, (first, second) = shared_labels(["c", "a", "b"], ["B", "C", "d"])
-    assert (labels, first.tolist(), second.tolist()) == (["b", "c"], [2, 0], [0, 1])
 
 
 def test_common_spelling_leaves_alone_what_one_list_tells_apart():

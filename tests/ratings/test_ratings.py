@@ -7,6 +7,7 @@ from scipy import stats
 
 from voxlex.problems import InputError, collect_notes
 from voxlex_jobs.ratings.job import ReadRatings
+from voxlex_jobs.ratings.kind import RATINGS
 from voxlex_jobs.ratings.raters import agreement, agreement_with_rest, trimmed_mean
 from voxlex_jobs.ratings.read import read_ratings
 
@@ -141,3 +142,5 @@ def test_read_ratings_is_pinned(run, tmp_path):
     assert metrics.anchor_rho == pytest.approx(0.5)
     expected = stats.spearmanr(SCORES).statistic[np.triu_indices(4, 1)].mean()
     assert metrics.agreement == pytest.approx(expected)
+    ((caption, figure),) = RATINGS.figures(workspace.results("r"))
+    assert len(figure.axes) == 3 and "ρ = 0.50" in caption

@@ -10,6 +10,7 @@ from voxlex_jobs.inputs.grids import Grid
 from voxlex_jobs.patterns.read_mitchell import GRID
 from voxlex_jobs.regions.atlas import read_atlas, read_label_names
 from voxlex_jobs.regions.job import ReadAtlas
+from voxlex_jobs.regions.kind import REGIONS
 from voxlex_jobs.regions.load import check_regions, names_at, region_masks
 
 NAMES = {2001: "Precuneus_L", 7: "Cuneus_R", 40: "Fusiform_L", 5: "Insula_L", 9: "Calcarine_L"}
@@ -44,6 +45,8 @@ def test_read_atlas_is_pinned(run, tmp_path):
         assert slices(region_masks(lobes, DATA, VOXELS)) == expected
     points = [[4.2, 0, 0], [8, 0, 0], [99, 0, 0]]
     assert names_at(lobes.one(), points) == ["Fusiform_L", None, None]
+    ((_, figure),) = REGIONS.figures(lobes)
+    assert [text.get_text() for text in figure.legends[0].texts] == list(expected)
 
     far = Grid(DATA.shape, nib.affines.from_matvec(np.eye(3), [50, 0, 0]), "MNI")
     native = Grid(DATA.shape, DATA.affine, "T1w")

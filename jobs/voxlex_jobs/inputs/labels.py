@@ -75,18 +75,6 @@ def match_labels(wanted: Sequence[str], available: Sequence[str]) -> NDArray[np.
     return np.array([position.get(label, -1) for label in wanted], dtype=np.intp)
 
 
-def shared_labels(*lists: Sequence[str]) -> tuple[list[str], list[NDArray[np.intp]]]:
-    """The labels that every list has, and their positions in each list.
-
-    They are spelled as in the first list and sorted naturally, so no list's order matters.
-    """
-    labels = natural_sorted(set(lists[0]))
-    positions = [match_labels(labels, other) for other in lists]
-    everywhere = np.all(np.array(positions) >= 0, axis=0)
-    kept = [label for label, keep in zip(labels, everywhere, strict=True) if keep]
-    return kept, [found[everywhere] for found in positions]
-
-
 def common_spelling(lists: Iterable[Iterable[str]]) -> dict[str, str]:
     """How to respell labels so that all the lists agree: old → new, only for those that change.
 
