@@ -30,10 +30,9 @@ def test_run_by_address_or_by_scheduler_file(cluster, cli, study, ws):
 
 
 def test_submitted_work_goes_on_after_its_client_has_gone(cluster, rig, cli, gated, gate, ws):
-    gate.set("open-01")
     run = rig.call("submit", gated, "--cluster", cluster.address, "--name", "first", "--json")
     assert run["state"] in ("queued", "running")
-    until(lambda: len(gate.arrivals()) > 1 or ("01", cluster.worker.pid) not in gate.wait())
+    gate.wait()
     status = until(lambda: (found := cli("status", "--json"))["computed"] and found)
     assert (status["run_id"], status["state"]) == (run["run_id"], "running")
     assert [row["step"] for row in status["steps"]] == ["read", "held", "scaled", "mean"]

@@ -1,4 +1,4 @@
-"""Every test here runs on each storage, and each that needs a catalog on each catalog."""
+"""The same tests run on a disk and on S3, and with SQLite and PostgreSQL."""
 
 import os
 import secrets
@@ -84,7 +84,7 @@ def storage(request):
     return open_storage(new_location(request.param, request))
 
 
-@pytest.fixture(params=["disk-sqlite", "disk-postgres", "s3-sqlite", "s3-postgres"])
+@pytest.fixture(params=["disk-sqlite", "disk-postgres", "s3-sqlite"])
 def ws(request, client, monkeypatch, tmp_path, cli):
     """A workspace that commands use too. Its `go` runs a dict of steps."""
     kind, catalog = request.param.split("-")

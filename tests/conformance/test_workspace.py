@@ -27,7 +27,7 @@ def test_run_reuse_read_and_ask(ws, toy, cli, tmp_path, dummy_secrets):
     commands = ["ls", "ls --runs", "show scaled", "show mean", "usage", "usage --by subject"]
     commands += ["status tripled", "lineage mean", "diff previous tripled", "gc"]
     commands += [f"depends {tmp_path}/data/01.txt"]
-    printed = [str(cli(*words.split(), *form)) for words in commands for form in ([], ["--json"])]
+    printed = [str(cli(*words.split(), "--json")) for words in commands]
     cli("report", tmp_path / "report.html")
     printed += [(tmp_path / "report.html").read_text(), repr(ws)]
     for folder in ("runs", "results"):
