@@ -113,7 +113,7 @@ def cores(folder):
     (processes := folder / "processes.toml").write_text(
         'kind = "local"\nprocesses = 2\nthreads = 1'
     )
-    columns = "Two runs on a core each, s", "Of that in jobs", "Two threads, s", "Two processes, s"
+    columns = "Two runs on a core each, s", "Of that in jobs", "Default, s", "Two processes, s"
     table = Table("Study", *columns)
     with only(folder, 200) as small:
         for name, study in {"200 small": small, "8 large": folder / "large/study.toml"}.items():
@@ -140,12 +140,12 @@ def memory(folder):
     """The worker's nanny ends it if it passes 95% of the limit."""
     settings = f'kind = "local"\nprocesses = 1\nthreads = 2\nmemory = "{WORKER_MB}MB"'
     (limited := folder / "limited.toml").write_text(settings)
-    done = run(folder / "huge/study.toml", workspace := fresh(folder), "--cluster", limited)
+    run(folder / "huge/study.toml", workspace := fresh(folder), "--cluster", limited)
     ws = Workspace(workspace)
     peak = ws.query("select max(memory) as peak from units").peak.item()
-    table = Table("BOLD in the mask, MB", "Worker's limit, MB", "Worker's peak, MB", "Seconds")
+    table = Table("BOLD in the mask, MB", "Worker's limit, MB", "Worker's peak, MB")
     size = ws.open("bold").bold.nbytes
-    table.row(f"{size / 1e6:,.0f}", WORKER_MB, f"{peak / 1e6:.0f}", f"{done.seconds:.0f}")
+    table.row(f"{size / 1e6:,.0f}", WORKER_MB, f"{peak / 1e6:.0f}")
 
 
 if __name__ == "__main__":

@@ -5,8 +5,7 @@ import traceback
 from contextlib import suppress
 from typing import NamedTuple
 
-from distributed import KilledWorker
-
+from voxlex.clusters.helpers import delegate
 from voxlex.problems import InputError
 from voxlex.tasks import StoppedError, Ticket
 from voxlex.work import Work
@@ -29,9 +28,16 @@ def compute_batch(ticket: Ticket, attempt: str, packed: list[bytes]) -> list[Out
     """The outcomes of the first few units. The rest are handed back, if they prove not brief."""
     if ticket.needs:
         ticket.needs.require()
+    return delegate(_compute, ticket, attempt, packed)
+
+
+def _compute(ticket: Ticket, attempt: str, packed: list[bytes]) -> list[Outcome]:
     outcomes, deadline = [], time.monotonic() + 4 * BATCH_SECONDS
     for data in packed:
         work = Work.unpack(data, attempt)
+        # A helper reads the code anew, which may have been upgraded since this run's process did.
+        if work.unit.job.version != work.recipe["version"]:
+            raise WorkspaceError(f"The job {work.recipe['job']} has changed during the run.")
         try:
             if len(calls := work.calls()) > MOST_CALLS:
                 break
@@ -62,6 +68,8 @@ def ends_the_run(error: Exception) -> bool:
 
 def explain(error: BaseException) -> str:
     """One line for what a user can mend, and a traceback for a fault in a job."""
+    from distributed import KilledWorker
+
     if isinstance(error, BaseExceptionGroup):
         return " ".join(map(explain, error.exceptions))
     if isinstance(error, InputError | WorkspaceError):

@@ -27,6 +27,7 @@ from voxlex.batches import (
     explain,
     failure,
 )
+from voxlex.clusters.helpers import Helpers
 from voxlex.clusters.vetting import ClusterLostError, Crew
 from voxlex.schedule import Entry, Schedule
 from voxlex.tasks import StoppedError, Ticket
@@ -38,6 +39,8 @@ from voxlex_catalog.runs import RunState
 SENT_PER_THREAD = 3
 FEWEST_SENT = 6
 REVIEW_SECONDS = 1.0
+#: A helper takes a second or two to get going, and repays that over about this many brief units.
+UNITS_PER_HELPER = 200
 
 
 @dataclass(eq=False)
@@ -67,6 +70,7 @@ class Driver:
         self.log, self.entries = schedule.log, schedule.entries
         self.client, self.tell, self.survives = client, tell, survives
         self.agenda, self.crew = Agenda(self.entries, report), Crew(client, schedule.needs)
+        self.helpers = Helpers()
         self.ticket = Ticket(self.log, schedule.needs)
         self.sent: set[Sent] = set()
         self.finished: queue.SimpleQueue[Sent] = queue.SimpleQueue()
@@ -94,6 +98,8 @@ class Driver:
         except BaseException:
             self._stop("cancelled")
             raise
+        finally:
+            self.helpers.close()
         self._stop(state)
         return state
 
@@ -103,6 +109,7 @@ class Driver:
                 self.ticket.require_wanted()
                 self._review()
                 self._record()
+            self._enlist()
             self._feed()
             with suppress(queue.Empty):
                 self._receive(self.finished.get(timeout=REVIEW_SECONDS / 4 if self.sent else 0))
@@ -132,6 +139,12 @@ class Driver:
             self.log.append(self.agenda.events)
             self.agenda.events, self.recorded = [], now
 
+    def _enlist(self) -> None:
+        if self.ticket.needs is None:
+            brief = (step for step, pace in self.pace.items() if pace < BRIEF_SECONDS)
+            wanted = sum(self.agenda.left[step] for step in brief) // UNITS_PER_HELPER
+            self.helpers.grow(min(wanted, sum(self.crew.fit.values()) - 1))
+
     def _feed(self) -> None:
         threads = sum(self.crew.fit.values()) or 1
         while self.agenda and len(self.sent) < max(FEWEST_SENT, SENT_PER_THREAD * threads):
@@ -141,7 +154,8 @@ class Driver:
             if (pace := self.pace.get(step, math.inf)) < BRIEF_SECONDS:
                 # Batches shrink towards a step's end, so that all threads finish together.
                 share = math.ceil(self.agenda.left[step] / (2 * threads))
-                self._send(self.agenda.take(min(int(BATCH_SECONDS / pace), share)), batched=True)
+                most = min(math.ceil(BATCH_SECONDS / pace), share)
+                self._send(self.agenda.take(most), batched=True)
             else:
                 self._send(self.agenda.take(1))
         if self.suspects and not self.sent:

@@ -1,10 +1,11 @@
 """One run from start to end: plan, check, vet the cluster, record, drive."""
 
+import os
 import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import cache, partial
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -14,6 +15,7 @@ from voxlex.planner import Plan
 from voxlex.schedule import Schedule, list_entries, record_run, require_sound, worker_needs
 from voxlex.study import Study
 from voxlex.summary import Summary
+from voxlex.tasks import PROGRESS, one_blas_thread
 from voxlex_catalog.layout import create_workspace
 from voxlex_catalog.pulse import await_upkeep, upkeeps
 from voxlex_catalog.runs import RunState
@@ -57,7 +59,9 @@ def begin_run(study: Study, storage: Storage, admit: Admit) -> Schedule:
     """An unsound study writes nothing, and an unfit cluster leaves no record of a run."""
     while True:
         before = await_upkeep(storage)
-        plan = Plan(study, storage)
+        # The command has limited BLAS already, and need not load SciPy to do so.
+        with nullcontext() if os.getenv("OPENBLAS_NUM_THREADS") == "1" else one_blas_thread():
+            plan = Plan(study, storage)
         require_sound(plan)
         _finish_keys(plan)
         entries = list_entries(plan)
@@ -94,7 +98,6 @@ def end_if_idle(schedule: Schedule) -> RunState | None:
 def _drive(schedule: Schedule, client: "Client", progress: bool) -> tuple[RunState, str]:
     from voxlex.bars import Bars
     from voxlex.driver import Driver
-    from voxlex.tasks import PROGRESS
 
     with Bars(schedule, show=progress) as bars:
         client.subscribe_topic(PROGRESS, bars.hear)

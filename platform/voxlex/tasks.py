@@ -5,7 +5,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache
@@ -142,7 +142,9 @@ def progress(text: str) -> None:
 
         ticket, key = performing
         ticket.require_wanted()
-        get_worker().log_event(PROGRESS, (key, text))
+        # A helper process is no Dask worker, and its units are too brief to tell of.
+        with suppress(ValueError):
+            get_worker().log_event(PROGRESS, (key, text))
 
 
 @cache
@@ -176,11 +178,24 @@ def one_blas_thread() -> Iterator[None]:
 
     The limit is the whole process's, so the last task to leave restores what the first found.
     """
-    with _limits_lock:
-        _limits.append(None if _limits else _blas().limit(limits=1, user_api="blas"))
+    with _changing_limits():
+        # Every thread sets it, since a BLAS built on OpenMP has a limit for each.
+        _limits.append(_blas().limit(limits=1, user_api="blas"))
     try:
         yield
     finally:
-        with _limits_lock:
-            if (first := _limits.pop()) is not None:
+        with _changing_limits():
+            first = _limits.pop()
+            if not _limits:
                 first.restore_original_limits()
+
+
+@contextmanager
+def _changing_limits() -> Iterator[None]:
+    """threadpoolctl gives OpenBLAS to one thread, and silently ignores all others."""
+    from threadpoolctl import OpenBLASController
+
+    with _limits_lock:
+        OpenBLASController.clear_controlling_thread(force=True)
+        yield
+        OpenBLASController.clear_controlling_thread()

@@ -47,7 +47,7 @@ class Soak:
         # The moment is drawn in units published, so that it falls amid the work on any machine.
         goal = self._stored() + self.random.randint(1, max(2, len(self.expected) // 8))
         while self._stored() < goal and self.client.poll() is None:
-            time.sleep(0.01)
+            time.sleep(0.05)
         time.sleep(self.random.uniform(0, 0.05))
         if self.client.poll() is not None or self._stored() >= len(self.expected):
             return False

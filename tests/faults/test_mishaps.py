@@ -11,6 +11,7 @@ import toys
 from clusters.rig import MEAN, contents, until, write_toml
 from conftest import need
 from voxlex import RunError, Workspace, batches
+from voxlex.clusters import helpers
 from voxlex.work import Work
 
 
@@ -134,3 +135,22 @@ def test_batches_change_no_result_and_hide_no_failure(
             found.append([(r.key, r.manifest["checksums"]) for r in ws.results("scaled")])
     assert batched
     assert found[0] == found[1]
+
+
+def test_a_helper_changes_no_result_and_may_die(run, toy, client, tmp_path):
+    calm = Workspace(tmp_path / "calm")
+    calm.run({"steps": toy}, client=client, progress=False)
+    pool = helpers.Helpers()
+    pool.grow(1)
+    try:
+        pid = until(lambda: (found := helpers.delegate(os.getpid)) != os.getpid() and found)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("voxlex.driver.BRIEF_SECONDS", 1000)
+            patch.setattr("voxlex.driver.FEWEST_SENT", 1)
+            patch.setattr("voxlex.driver.SENT_PER_THREAD", 0)
+            patch.setattr(Work, "run", None)
+            assert contents(run(toy)) == contents(calm)
+        assert helpers.delegate(os.getpid) == pid
+    finally:
+        pool.close()
+    assert helpers.delegate(os.getpid) == os.getpid()

@@ -1,10 +1,6 @@
 """A process in its own session, which starts a cluster, drives one run on it and ends with it."""
 
-import os
 import signal
-import socket
-import subprocess
-import sys
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any, Self
@@ -12,6 +8,7 @@ from typing import Any, Self
 from voxlex.batches import explain
 from voxlex.clusters.connect import open_cluster
 from voxlex.clusters.files import ClusterSpec
+from voxlex.clusters.helpers import spawn
 from voxlex.clusters.needs import Needs
 from voxlex.clusters.vetting import admit
 from voxlex.driver import Driver
@@ -23,17 +20,8 @@ class Detached:
     """The client's side. If it leaves without handing over a run, the process ends too."""
 
     def __init__(self, spec: ClusterSpec) -> None:
-        ours, theirs = socket.socketpair()
-        with theirs:
-            # -P keeps a file in the current folder from standing in for a module.
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
-                stdin=theirs.fileno(),
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,
-            )
-        self._line, self._spec = Connection(ours.detach()), spec
+        self._process, self._line = spawn(_serve, start_new_session=True)
+        self._spec = spec
 
     def __enter__(self) -> Self:
         self._ask(self._spec)
@@ -60,9 +48,8 @@ class Detached:
             raise WorkspaceError(objection)
 
 
-def serve() -> None:
+def _serve(line: Connection) -> None:
     """Answer each request with an objection or with nothing, until a run is handed over."""
-    line = Connection(os.dup(0))
     # Asked to end, it takes its jobs out of the queue as it would after Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -33,6 +33,13 @@ _ONE_WORKER = {
     "distributed.scheduler.active-memory-manager.start": False,
 }
 
+_PROCESSES = {
+    # Dask would give up on a process that takes over 15 s to restart.
+    "distributed.deploy.lost-worker-timeout": "1h",
+    # With Dask's value, each block's arrays are handed back to the system and faulted in again.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
+}
+
 
 class _Worker(Worker):
     async def close(self, **options: Any) -> Any:  # type: ignore[override]
@@ -66,8 +73,7 @@ def process_client(
 ) -> Iterator[Client]:
     """Several processes, which on a large node keep more cores busy than one process can."""
     with (
-        # Dask would give up on a process that takes over 15 s to restart.
-        dask.config.set(CONFIG | {"distributed.deploy.lost-worker-timeout": "1h"}),
+        dask.config.set(CONFIG | _PROCESSES),
         LocalCluster(
             n_workers=processes,
             threads_per_worker=threads,

@@ -100,6 +100,11 @@ def _cluster(spec: Queue, folder: Path, security: Security) -> Any:
                 (folder / f"{self.name}.log").write_text(self.objection)
                 (folder / f"{self.name}.ended").touch()
 
+        async def close(self) -> None:
+            await super().close()
+            # dask-jobqueue leaves it as running, which Dask asserts that it is not.
+            self.status = Status.closed
+
     numbers = count(1)
 
     class Cluster(cluster_type):  # type: ignore[misc,valid-type]
