@@ -44,6 +44,8 @@ def read(folder, name, text):
         ("c.csv", CSV),
         ("c.csv.gz", CSV.replace(",1", ",TRUE").replace(",0", ",false")),
         ("c.csv", CSV.replace(",1", ",1.0").replace(",0", ",0.0")),
+        ("c.csv", CSV.replace(",1", ",1E+00")),
+        ("c.csv", "a,b,name,none\n1,0,01,0\n0,0,NA,0\n1,1,sea lion,0\n0,1,1,0\n"),
         ("c.csv", LIST),
     ],
 )

@@ -11,11 +11,12 @@ from voxlex_jobs.concepts.context import Context
 from voxlex_jobs.concepts.limits import MAX_ATTRIBUTES, MAX_CELLS, MAX_OBJECTS
 from voxlex_jobs.inputs.files import format_of, read_text
 from voxlex_jobs.inputs.labels import repeated
+from voxlex_jobs.inputs.numbers import to_number
 from voxlex_jobs.inputs.tables import Table, read_table
 
 MARKS = {
-    **dict.fromkeys(["x", "×", "✓", "✔", "1", "1.0", "1,0", "true", "t", "yes", "y"], True),
-    **dict.fromkeys(["", ".", "-", "0", "0.0", "0,0", "false", "f", "no", "n"], False),
+    **dict.fromkeys(["x", "×", "✓", "✔", "true", "t", "yes", "y"], True),
+    **dict.fromkeys(["", ".", "-", "false", "f", "no", "n"], False),
 }
 _CXT_MARKS = str.maketrans("Xx.", "110", " \t")
 
@@ -145,9 +146,20 @@ def _number(items: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int
     return np.flatnonzero(used), (np.cumsum(used) - 1)[items]
 
 
+def _meaning(cell: str) -> bool | None:
+    """Whether a cell says present or absent, or None if it says neither."""
+    number = to_number(cell.replace(",", "."), decimal=".")
+    return bool(number) if number in (0, 1) else MARKS.get(cell.lower())
+
+
+def _is_marks(cells: list[str]) -> bool:
+    """Whether a column is too repetitive to be names, and holds only marks."""
+    return len(set(cells)) < len(cells) and all(_meaning(cell) is not None for cell in set(cells))
+
+
 def _marks(table: Table, column: str) -> list[bool]:
     cells = table.cells(column)
-    meanings = {cell: MARKS.get(cell.lower()) for cell in set(cells)}
+    meanings = {cell: _meaning(cell) for cell in set(cells)}
     if None in meanings.values():
         row = next(row for row, cell in enumerate(cells) if meanings[cell] is None)
         raise _malformed(
@@ -162,11 +174,11 @@ def _cross(table: Table) -> Context:
     """Objects in rows and attributes in columns."""
     if not table.columns or not len(table):
         raise _malformed(table.path, "the table has no rows. Add one for each object.")
-    names = table.find("object", "stimulus") or table.columns[0]
-    cells = table.cells(names)
-    if len(cells) > 2 and repeated(cells) and all(cell.lower() in MARKS for cell in cells):
+    others = (column for column in table.columns if not _is_marks(table.cells(column)))
+    names = table.find("object", "stimulus") or next(others, None)
+    if names is None:
         note("table layout", f"{table.path} has no column of names, so objects were numbered.")
-        objects, attributes = list(map(str, range(1, len(cells) + 1))), list(table.columns)
+        objects, attributes = list(map(str, range(1, len(table) + 1))), list(table.columns)
     else:
         objects = table.labels(names, unique=True)
         attributes = [column for column in table.columns if column != names]
