@@ -27,7 +27,7 @@ class Neighbourhood:
 
     def table(self, voxels: NDArray[np.intp] | slice = slice(None)) -> NDArray[np.int32]:
         """(voxel, step): the voxel that each step leads to, or −1."""
-        return self.voxel_at.take(self.cells[voxels, None] + self.offsets)
+        return np.asarray(self.voxel_at.take(self.cells[voxels, None] + self.offsets))
 
 
 def sphere_steps(affine: ArrayLike, radius_mm: float, ijk: ArrayLike) -> NDArray[np.intp]:
