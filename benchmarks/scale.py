@@ -2,7 +2,8 @@
 
     python benchmarks/scale.py FOLDER [PART...]
 
-The parts are `data`, which writes about 5 GB into FOLDER once, `subjects`, `cores` and `memory`.
+The parts are `data`, which writes several GB into FOLDER once, and then `subjects`, `cores`,
+`memory` and `tasks`.
 """
 
 import json
@@ -148,7 +149,21 @@ def memory(folder):
     table.row(f"{size / 1e6:,.0f}", WORKER_MB, f"{peak / 1e6:.0f}")
 
 
+def tasks(_, count=1000):
+    """Dask's own cost, for empty tasks sent and fetched one by one as the driver does."""
+    from voxlex.clusters.local import local_client
+
+    with local_client(2) as client:
+        start, sent = time.process_time(), []
+        for number in range(count):
+            sent.append(client.get({f"task-{number}": (int,)}, f"task-{number}", sync=False))
+            if len(sent) > 6:
+                sent.pop(0).result()
+        spent = time.process_time() - start
+    Table("CPU time for an empty task, ms").row(f"{spent / count * 1000:.1f}")
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (data, subjects, cores, memory)}
+    parts = {part.__name__: part for part in (data, subjects, cores, memory, tasks)}
     for name in sys.argv[2:] or parts:
         parts[name](Path(sys.argv[1]).resolve())

@@ -135,8 +135,10 @@ def test_a_queue_cluster_shows_only_mutual_tls_and_no_key(hosts, rig, gated, gat
         process = rig.voxlex("run", gated, "--cluster", file, inside=head)
         gate.wait()
         (job,) = queue.jobs()
-        for member, inside in ((process, head), (job, node)):
-            addresses = listening(member) - (listening(job) if member is process else set())
+        for inside in hosts:
+            lines = subprocess.check_output([*inside, "ss", "-Hltn4"], text=True).splitlines()
+            pairs = (line.split()[3].split(":") for line in lines)
+            addresses = {(host, int(port)) for host, port in pairs}
             assert any(host != "127.0.0.1" for host, _ in addresses)
             plain = without_mutual_tls(rig, addresses, inside)
             assert {host for host, _ in plain} == {"127.0.0.1"}
