@@ -6,9 +6,11 @@ import pytest
 import xarray as xr
 
 from bids_data import AFFINE, SHAPE, VOLUMES, Dataset, notes, refusal, signal
+from voxlex.problems import collect_notes
 from voxlex.summary import RunError
 from voxlex_jobs.bids import voxels
 from voxlex_jobs.bids.job import ReadBids
+from voxlex_jobs.bids.layout import choose_runs, find_runs
 from voxlex_jobs.glm.hrf import regressors
 from voxlex_jobs.inputs.nifti import open_image
 
@@ -130,15 +132,32 @@ def test_each_run_has_its_own_timing(dataset, run):
         {"RepetitionTime": 2.5, "StartTime": 0.4, "SliceTimingCorrected": True},
         {"SliceTimingCorrected": True},
         {"SliceTimingCorrected": True, "DelayTime": 1.5},
+        {"SliceTimingCorrected": True, "SliceTiming": [0, 0.5, 0.25, 0, 0.5, 0.25]},
+        {"SliceTimingCorrected": True, "SliceTiming": [0, 1.333, 0.667]},
     ]
     for number, own in enumerate(fields, 1):
         dataset.sidecar(f"{dataset.run(f'sub-01_task-t_run-{number}')}_bold.json", **own)
     workspace = run(dataset.fit())
     timing = workspace.metrics("bold").sort_values("run")[["tr", "start_time"]]
-    assert timing.to_numpy().tolist() == [[2, 0], [2.5, 0.4], [2, 1], [2, 0.25]]
+    assert timing.to_numpy().tolist() == [[2, 0], [2.5, 0.4], [2, 1], [2, 0.25], [2, 0.375], [2, 1]]
     design = workspace.open("betas").design.sel(subject="01", regressor="face")
     np.testing.assert_allclose(design.sel(run="2")[10], face_at(25.4), atol=1e-6)
     assert set(run(dataset.read(start_time=0.7)).metrics("bold").start_time) == {0.7}
+
+
+def test_preprocessed_images_that_do_not_say_their_slice_timing_are_reported(dataset, run):
+    dataset.sidecar("task-t_bold.json", RepetitionTime=2, SliceTiming=[0, 1])
+    dataset.image(f"{STEM}_desc-preproc_bold.nii.gz", signal())
+    assert "whether slice timing was corrected" in notes(run(dataset.read()), "bold")
+
+
+def test_subjects_without_the_chosen_runs_are_reported(dataset):
+    dataset.run()
+    dataset.run("sub-02_task-other")
+    dataset.events("sub-03_task-t")
+    with collect_notes() as found:
+        choose_runs(find_runs(dataset.root, subjects=["01", "02", "03"]), task="t")
+    assert "no BOLD images of sub-03" in found[0][1] and "task-t for subjects 02" in found[1][1]
 
 
 def face_at(seconds):

@@ -147,8 +147,10 @@ def find_runs(
                 runs.append(Run(image, raw, derived))
     if not runs:
         raise _no_images(root, home)
-    if subjects is None and (lost := set(raw_subjects) - set(available)):
-        note("runs left out", f"{home} has nothing for {some(natural_sorted(lost))}.")
+    # fMRIPrep leaves a subject's folder behind even if it failed on every run.
+    expected = {*available, *(raw_subjects if subjects is None else ())}
+    if lost := expected - {f"sub-{run.subject}" for run in runs}:
+        note("runs left out", f"{home} has no BOLD images of {some(natural_sorted(lost))}.")
     return runs
 
 
@@ -170,10 +172,14 @@ def choose_runs(
         filters |= {key: [value] for key, value in entities("_".join(rest)).items()}
     if task is not None:
         filters["task"] = [task.removeprefix("task-")]
+    subjects = {run.subject for run in runs}
     for key, values in filters.items():
         runs = _having(runs, key, [run_number(v) for v in values] if key == "run" else values)
     _require_one(runs, "task", 'task = "{}"')
     everything = runs
+    if "sub" not in filters and (absent := subjects - {run.subject for run in runs}):
+        wanted = some(f"{key}-{'/'.join(values)}" for key, values in filters.items())
+        note("runs left out", f"No run has {wanted} for subjects {some(natural_sorted(absent))}.")
 
     named = {run.image.entities.get("space", NATIVE) for run in runs}
     if space and named != {NATIVE}:

@@ -77,14 +77,35 @@ def read_timing(
             topic="sidecar",
         )
     if not corrected:
+        if corrected is None and "SliceTiming" in fields and "_desc-preproc" in image.path.name:
+            note(
+                "start time",
+                f"{image.path}: no sidecar says whether slice timing was corrected, so the first "
+                "volume was placed at 0 s. If it was, set `start_time` to the reference slice's.",
+            )
         return Timing(tr, 0.0, "not slice-time corrected")
-    middle = (tr - (_seconds(fields, "DelayTime", 0, tr) or 0)) / 2
+    middle = _acquisition(fields, tr) / 2
     note(
         "start time",
         f"{image.path} is slice-time corrected but has no StartTime. Volumes were placed at the "
         f"middle of their acquisition, {middle:g} s. Set `start_time` if that is wrong.",
     )
     return Timing(tr, middle, "middle of the acquisition")
+
+
+def _acquisition(fields: Mapping[str, tuple[Any, Path]], tr: float) -> float:
+    """The seconds that a volume takes. BIDS gives a sparse scan's by DelayTime or SliceTiming."""
+    if (delay := _seconds(fields, "DelayTime", 0, tr)) is not None:
+        return tr - delay
+    slices, path = fields.get("SliceTiming", (None, Path()))
+    if not isinstance(slices, list):
+        return tr
+    # Multiband slices share their times.
+    times = {_seconds({"SliceTiming": (time, path)}, "SliceTiming", 0, tr) or 0 for time in slices}
+    if len(times) < 2:
+        return tr
+    end = max(times) + (max(times) - min(times)) / (len(times) - 1)
+    return end if end < 0.98 * tr else tr  # The times are rounded.
 
 
 def _header_tr(image: "Image") -> float:
