@@ -119,6 +119,27 @@ def test_the_local_mean_is_brute_force(seed, shape):
     )
 
 
+@pytest.mark.parametrize(("dtype", "order"), [("u2", "C"), (">i4", "C"), ("f4", "F")])
+def test_the_type_and_layout_of_the_data_change_nothing(dtype, order):
+    bold = np.rint(900 + 9 * scans.ar1_noise(np.random.default_rng(4), 209, 500))
+    plain, other = (fit_glm(x, endres_design()) for x in (bold, bold.astype(dtype, order=order)))
+    for one, two in zip(plain, other, strict=True):
+        np.testing.assert_array_equal(one, two)
+
+
+def test_every_tile_and_block_is_least_squares_and_bad_voxels_touch_no_other():
+    design = endres_design()
+    bold = 100 + scans.ar1_noise(np.random.default_rng(4), 209, 5500)
+    expected = np.linalg.lstsq(design.matrix, bold - 100)[0][:73]
+    bold[7, [0, 415]], bold[0, 4991], bold[:, 5499] = np.nan, np.inf, 3
+    expected[:, [0, 415, 4991, 5499]] = np.nan
+    fit = fit_glm(bold, design, noise="ols", scaling="none")
+    np.testing.assert_allclose(fit.estimate, expected, atol=1e-3)
+    np.testing.assert_array_equal(np.isnan(fit_glm(bold, design).error), np.isnan(expected))
+    with pytest.raises(ValueError, match="209 volumes"):
+        fit_glm(bold.T, design)
+
+
 def test_threads_change_nothing():
     bold = 100 + scans.ar1_noise(np.random.default_rng(4), 209, 5000)
     for one, two in zip(*(fit_glm(bold, endres_design(), threads=n) for n in (1, 2)), strict=True):

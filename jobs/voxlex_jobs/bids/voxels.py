@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_128_hexdigest
 
 from voxlex.problems import InputError, note, some
+from voxlex.scratch import scratch
 from voxlex_jobs.inputs.grids import Grid
 from voxlex_jobs.inputs.nifti import Image, image_files, read_mask
 
@@ -76,21 +77,21 @@ def masked_slabs(
 ) -> Iterator[tuple[slice, NDArray[Any]]]:
     """The stored values of `voxels` as (time, voxel) slabs of `volumes`, each with its place.
 
-    The file is read once, as one stream. A slab is overwritten by the next.
+    The file is read once, as one stream. A slab lasts only until the next is asked for.
     """
     order = image.file_order(voxels)
-    slab = np.empty((volumes, len(voxels)), image.dtype.newbyteorder("="))
     step = max(1, BATCH_BYTES // (image.grid.size * image.dtype.itemsize))
     done = 0
-    for batch in image.stored(step=step):
-        while len(batch):
-            row = done % volumes
-            part, batch = batch[: volumes - row], batch[volumes - row :]
-            np.take(part, order, axis=1, out=slab[row : row + len(part)], mode="wrap")
-            done += len(part)
-            if done % volumes == 0 or done == image.volumes:
-                filled = row + len(part)
-                yield slice(done - filled, done), slab[:filled]
+    with scratch((volumes, len(voxels)), image.dtype.newbyteorder("=")) as slab:
+        for batch in image.stored(step=step):
+            while len(batch):
+                row = done % volumes
+                part, batch = batch[: volumes - row], batch[volumes - row :]
+                np.take(part, order, axis=1, out=slab[row : row + len(part)], mode="wrap")
+                done += len(part)
+                if done % volumes == 0 or done == image.volumes:
+                    filled = row + len(part)
+                    yield slice(done - filled, done), slab[:filled]
 
 
 def _stamp(path: Path) -> tuple[tuple[int, int, int], ...]:

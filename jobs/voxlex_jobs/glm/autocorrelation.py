@@ -62,7 +62,9 @@ def pooled_ar1(
     if not valid.any():
         return rho
     raw = lag1[valid].astype(np.float64)
-    local = raw.mean() if positions is None else _local_mean(raw, positions.compress(valid, axis=1))
+    if positions is not None and not valid.all():
+        positions = positions[:, valid]
+    local = raw.mean() if positions is None else _local_mean(raw, positions)
     dof = basis.shape[0] - basis.shape[1]
     sampling = (1 - raw.mean() ** 2) / dof
     spread = np.mean((raw - local) ** 2)

@@ -13,24 +13,26 @@ A run is fitted in three stages: `Model.project` on each block of voxels, `Model
 whole run, and `Model.solve` on each block. `fit_glm` does all three in memory.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from voxlex.scratch import scratch
 from voxlex.store import blocks
 from voxlex.tasks import one_blas_thread
 from voxlex_jobs.glm.autocorrelation import GRID, neighbour_sum, pooled_ar1
 from voxlex_jobs.glm.design import Design
+from voxlex_jobs.glm.kernels import TILE, Floats, interpolate, project_tiles, solve_tiles
 from voxlex_jobs.kernels.threads import threaded
 
 Noise = Literal["ar1", "ols"]
 Scaling = Literal["auto", "percent", "none"]
-Floats = NDArray[np.float32]
 
-#: Voxels in a block. Its temporary arrays stay in cache, and NumPy's overhead is small beside it.
-BLOCK = 2048
+#: The voxels that a thread takes at a time.
+BLOCK = 12 * TILE
 
 
 class Survey(NamedTuple):
@@ -48,7 +50,7 @@ class Survey(NamedTuple):
 class Projection(NamedTuple):
     """All that a fit needs of a block's series y, whose ordinary residuals are e."""
 
-    #: Rows: Qᵀy, the mean of y, and for AR(1) also QᵀSe and the first and last of e.
+    #: (tile, row, voxel). Rows: Qᵀy, the mean of y, and for AR(1) QᵀSe and the two ends of e.
     moments: Floats
     #: eᵀe
     squares: Floats
@@ -87,66 +89,57 @@ class Model:
         self.noise, self.kept, self.dof = noise, design.kept, design.dof
         readout = design.readout(np.eye(design.conditions) if weights is None else weights)
         basis, mean = design.basis, self.kept / self.kept.sum()
-        self.rank = basis.shape[1]
-        if noise == "ols":
-            rows, errors = [basis.T, mean], np.linalg.norm(readout, axis=1, keepdims=True)
-        else:
+        if noise == "ar1":
             eigenvalues, rotation = np.linalg.eigh(basis.T @ neighbour_sum(basis))
             basis, readout = basis @ rotation, readout @ rotation
-            self._terms = np.column_stack([np.ones(self.rank), -eigenvalues]).astype(np.float32)
-            self._ends = basis[[0, -1]].T.astype(np.float32)
-            self._end_pairs = (self._ends.T[:, None] * self._ends.T).reshape(4, -1)
             residual_ends = -basis[[0, -1]] @ basis.T
             residual_ends[[0, 1], [0, -1]] += 1
             rows = [basis.T, mean, (neighbour_sum(basis) - basis * eigenvalues).T, residual_ends]
-            errors = self._unit_errors(readout)
+        else:
+            eigenvalues, rows = np.zeros(basis.shape[1]), [basis.T, mean]
+        errors = _unit_errors(readout, eigenvalues, basis[[0, -1]])
         self.basis = basis
-        self._projector = np.vstack(rows).astype(np.float32)
-        self._readout, self._errors = readout.astype(np.float32), errors.astype(np.float32)
+        self._projector, self._readout, self._errors, self._eigenvalues, self._ends = (
+            np.ascontiguousarray(values, np.float32)
+            for values in (np.vstack(rows), readout, errors, eigenvalues, basis[[0, -1]].T)
+        )
 
-    def room(self, spans: Sequence[slice]) -> list[Floats]:
-        """Space for the moments of blocks that are all kept until they are solved.
-
-        One large allocation gets huge pages. Faulting in small ones took as long as the product.
-        """
-        rows, first = len(self._projector), spans[0].start
-        flat = np.empty(rows * (spans[-1].stop - first), np.float32)
-        parts = np.split(flat, [rows * (span.start - first) for span in spans[1:]])
-        return [part.reshape(rows, -1) for part in parts]
+    @contextmanager
+    def room(self, spans: Sequence[slice]) -> Iterator[list[Floats]]:
+        """Space for the moments of blocks, which lasts while they are projected and solved."""
+        ends = np.cumsum([-(-(span.stop - span.start) // TILE) for span in spans])
+        with scratch((int(ends[-1]), len(self._projector), TILE), np.float32) as tiles:
+            yield np.split(tiles, ends[:-1])
 
     @np.errstate(all="ignore")
     def project(
-        self,
-        series: NDArray[Any],
-        *,
-        slope: float = 1,
-        offset: float = 0,
-        out: Floats | None = None,
+        self, series: NDArray[Any], span: slice, *, out: Floats, slope: float = 1, offset: float = 0
     ) -> Projection:
-        """Reduce a (time, voxel) block, whose true values are `slope`·series + `offset`.
+        """Reduce a span of (time, voxel) `series`, whose true values are `slope`·series + `offset`.
 
         `out` is for the moments, and comes from `room`.
         """
         # Taking off one volume keeps single precision accurate, and makes a constant voxel 0.
-        origin = series[self.kept.argmax()].astype(np.result_type(series.dtype, np.float32))
-        y = np.subtract(series, origin, out=np.empty(series.shape, np.float32))
-        y[~self.kept] = 0
-        moments = np.matmul(self._projector, y, out=out)
-        fitted, mean = moments[: self.rank], moments[self.rank]
-        total = _dot(y, y)
+        origin = series[self.kept.argmax(), span].astype(
+            "f4" if np.can_cast(series.dtype, "f4") else "f8"
+        )
+        start = span.start
+        # Only the usual types are compiled for.
+        if not (series.flags.c_contiguous and series.dtype in (np.int16, np.float32, np.float64)):
+            series, start = np.ascontiguousarray(series[:, span], origin.dtype), 0
+        sums = np.empty((4, len(origin)), np.float32)
+        project_tiles(
+            series, start, origin, self.kept, self._projector, self._eigenvalues, out, sums
+        )
+        total, explained, mean, lagged = sums
         total[(total == 0) | (total == np.inf)] = np.nan
-        if self.noise == "ols":
-            explained, lagged = _dot(fitted, fitted), 0 * total
-        else:
-            explained, lagged = self._terms.T @ np.square(fitted)
-            lagged = lagged / 2 + _dot(y[1:], y[:-1]) - _dot(fitted, moments[self.rank + 1 : -2])
         # Rounding must not make a perfect fit's sum of squares zero or negative.
         squares = np.maximum(total - explained, 1e-7 * total)
-        lag1 = np.clip(lagged / squares, -1, 1)
+        lag1 = np.clip(lagged / squares, -1, 1) if self.noise == "ar1" else 0 * total
         lag1[squares < 1e-5 * total] = 0  # Such residuals are mostly rounding.
         sd = np.sqrt(np.maximum(total / np.float32(self.kept.sum()) - mean**2, 0)) * abs(slope)
         level = ((origin + mean) * slope + offset + 0 * sd).astype(np.float32)
-        return Projection(moments, squares, Survey(level, sd, lag1))
+        return Projection(out, squares, Survey(level, sd, lag1))
 
     @np.errstate(all="ignore")
     def pool(
@@ -174,58 +167,32 @@ class Model:
         return Pooled(ar1, factor.astype(np.float32), bool(percent), tsnr)
 
     @np.errstate(all="ignore")
-    def solve(self, block: Projection, ar1: Floats, factor: Floats, *, out: Floats) -> None:
-        """Write a block's estimates and their errors into `out`, which is (2, row, voxel)."""
-        fitted = block.moments[: self.rank]
-        if self.noise == "ols":
-            np.matmul(self._readout, fitted * factor, out=out[0])
-            np.multiply(self._errors, np.sqrt(block.squares / self.dof) * abs(factor), out=out[1])
-            return
+    def solve(
+        self, block: Projection, ar1: Floats, factor: Floats, *, out: Floats, start: int = 0
+    ) -> None:
+        """Write a block's estimates and errors into `out` (2, row, voxel), from `start` on."""
         rho = np.nan_to_num(ar1)
-        # The fit moves by −ρ·M⁻¹g, with g = QᵀSe + ρ·U·(the ends of e).
-        gradient, ends = block.moments[self.rank + 1 : -2], block.moments[-2:]
-        diagonal, inner, corner = self._inverse(rho)
-        step = gradient * diagonal
-        # All that involves U is worked out in its two dimensions, which saves passes over memory.
-        pushed, reached = rho * ends, self._ends.T @ step
-        both = reached + _apply(inner, pushed)
-        extra = pushed + _apply(corner, both)
-        explained = _dot(gradient, step) + _dot(pushed, reached) + _dot(extra, both)
+        gain = np.zeros((len(block.moments), TILE), np.float32)
+        terms = self._eigenvalues, self._ends, self._readout
+        solve_tiles(block.moments, rho, factor, *terms, start, out[0], gain)
         squares = block.squares * (1 + rho**2 - 2 * rho * block.survey.lag1)
-        squares -= rho**2 * (_dot(ends, ends) + explained)
-        np.matmul(self._ends, extra, out=step)
-        step += gradient
-        step *= diagonal
-        step *= -rho
-        step += fitted
-        step *= factor
-        np.matmul(self._readout, step, out=out[0])
-
-        # Errors are smooth in ρ, so they are interpolated, as a product with each voxel's weights.
+        squares -= rho**2 * gain.ravel()[: len(rho)]
         sigma = np.sqrt(np.maximum(squares, 1e-3 * block.squares) / self.dof) * abs(factor)
-        place = (rho - GRID[0]) / (GRID[1] - GRID[0])
-        below = np.clip(place.astype(np.intp), 0, len(GRID) - 2)
-        first, last, voxels = below.min(), below.max() + 2, np.arange(len(rho))
-        weights = np.zeros((last - first, len(rho)), np.float32)
-        weights[below - first, voxels] = sigma * (below + 1 - place)
-        weights[below - first + 1, voxels] = sigma * (place - below)
-        np.matmul(self._errors[:, first:last], weights, out=out[1])
+        # Errors are smooth in ρ, so they are read off a table.
+        place = ((rho - GRID[0]) / (GRID[1] - GRID[0])).astype(np.float32)
+        interpolate(self._errors, place, sigma, start, out[1])
 
-    def _inverse(self, rho: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
-        """M(ρ)⁻¹ = G + GU·C·UᵀG. Gives G's diagonal (rank, ρ), and UᵀGU and C (2, 2, ρ)."""
-        diagonal = self._terms @ np.array([1 + rho**2, rho])
-        np.divide(1, diagonal, out=diagonal)
-        inner = (self._end_pairs @ diagonal).reshape(2, 2, -1)
-        (a, b), (_, c) = rho**2 * inner
-        corner = np.array([[1 - c, b], [b, 1 - a]]) * (rho**2 / ((1 - a) * (1 - c) - b * b))
-        return diagonal, inner, corner
 
-    def _unit_errors(self, readout: NDArray[np.float64]) -> NDArray[np.float64]:
-        """(row, ρ): √(r·M(ρ)⁻¹·rᵀ) for each row r of `readout` and each ρ of `GRID`."""
-        diagonal, _, corner = self._inverse(GRID)
-        at_ends = (self._ends.T[:, None] * readout) @ diagonal
-        variance = readout**2 @ diagonal + np.einsum("arv,abv,brv->rv", at_ends, corner, at_ends)
-        return np.asarray(np.sqrt(variance))
+def _unit_errors(
+    readout: NDArray[np.float64], eigenvalues: NDArray[np.float64], ends: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """(row, ρ): √(r·M(ρ)⁻¹·rᵀ) for each row r of `readout` and each ρ of `GRID`. `ends` is Uᵀ."""
+    diagonal = 1 / (1 + GRID**2 - np.outer(eigenvalues, GRID))
+    inner = np.moveaxis((ends[:, None] * ends) @ diagonal * GRID**2, 2, 0)
+    corner = np.linalg.inv(np.eye(2) - inner)
+    at_ends = (ends[:, None] * readout) @ diagonal * GRID
+    variance = readout**2 @ diagonal + np.einsum("arv,vab,brv->rv", at_ends, corner, at_ends)
+    return np.asarray(np.sqrt(variance))
 
 
 def fit_glm(
@@ -244,31 +211,23 @@ def fit_glm(
     `positions` (3, voxel) are grid indices, with which ρ is pooled locally. `threads`, by default
     one for each core, share the blocks of voxels and do not change the result.
     """
+    if bold.ndim != 2 or len(bold) != len(design.kept):
+        raise ValueError(f"bold must be ({len(design.kept)} volumes, voxels), not {bold.shape}.")
     spans = blocks(bold.shape[1], BLOCK)
     out = np.empty((2, design.conditions if weights is None else len(weights), bold.shape[1]), "f4")
 
     def project(block: int) -> Projection:
-        return model.project(bold[:, spans[block]], out=room[block])
+        return model.project(bold, spans[block], out=room[block])
 
     def solve(block: int) -> None:
         span = spans[block]
-        model.solve(projections[block], ar1[span], factor[span], out=out[:, :, span])
+        model.solve(projections[block], ar1[span], factor[span], out=out, start=span.start)
 
     with one_blas_thread():
         model = Model(design, noise=noise, weights=weights)
-        room = model.room(spans)
-        projections = list(threaded(project, range(len(spans)), threads=threads))
-        survey = Survey.join([projection.survey for projection in projections])
-        ar1, factor, *_ = model.pool(survey, scaling=scaling, positions=positions)
-        list(threaded(solve, range(len(spans)), threads=threads))
+        with model.room(spans) as room:
+            projections = list(threaded(project, range(len(spans)), threads=threads))
+            survey = Survey.join([projection.survey for projection in projections])
+            ar1, factor, *_ = model.pool(survey, scaling=scaling, positions=positions)
+            list(threaded(solve, range(len(spans)), threads=threads))
     return Fit(out[0], out[1], ar1)
-
-
-def _dot(left: Floats, right: Floats) -> Floats:
-    """The dot product of each column with its partner."""
-    return np.einsum("tv,tv->v", left, right)  # type: ignore[no-any-return]
-
-
-def _apply(matrices: Floats, vectors: Floats) -> Floats:
-    """Each voxel's (2, 2) matrix times its (2,) vector."""
-    return np.asarray(matrices[:, 0] * vectors[0] + matrices[:, 1] * vectors[1])

@@ -5,7 +5,7 @@ twice. A run that is one block keeps its projections in between. A larger one re
 again, so that no task's memory grows with the run.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,8 @@ from voxlex.problems import InputError, collect_notes, note, some
 from voxlex.results import Result, describe
 from voxlex.store import Array, blocks
 from voxlex.tasks import Tasks
-from voxlex_jobs.glm.fit import Floats, Model, Pooled, Projection, Survey
+from voxlex_jobs.glm.fit import Model, Pooled, Projection, Survey
+from voxlex_jobs.glm.kernels import Floats
 from voxlex_jobs.glm.specification import SCRUB_MM, Specification, specify
 from voxlex_jobs.inputs.grids import Grid
 from voxlex_jobs.patterns.kind import patterns_output
@@ -44,9 +45,11 @@ def add_fit(job: "Glm", unit: Unit, tasks: Tasks) -> Output:
 
 def _fit_whole(job: "Glm", unit: Unit, chunks: Sequence[slice]) -> Output:
     run = _Run.prepare(job, unit)
-    projections = list(map(run.project, chunks, run.model.room(chunks)))
-    pooled = run.pool([projection.survey for projection in projections])
-    run.write(chunks, projections, pooled)
+    with run.model.room(chunks) as room:
+        projections = list(map(run.project, chunks, room))
+        pooled = run.pool([projection.survey for projection in projections])
+        for span, projection in zip(chunks, projections, strict=True):
+            run.write(span, projection, pooled)
     return run.output(pooled)
 
 
@@ -83,12 +86,19 @@ class _Run:
     def slope(self) -> float:
         return float(self.bold.attrs.get("scale_factor", 1))
 
-    def project(self, span: slice, out: Floats | None = None) -> Projection:
-        offset = self.bold.attrs.get("add_offset", 0)
-        return self.model.project(self.bold[:, span], slope=self.slope, offset=offset, out=out)
+    def project(self, span: slice, out: Floats) -> Projection:
+        series, offset = self.bold[:, span], self.bold.attrs.get("add_offset", 0)
+        whole = slice(0, series.shape[1])
+        return self.model.project(series, whole, out=out, slope=self.slope, offset=offset)
+
+    def projections(self, chunks: Sequence[slice]) -> Iterator[Projection]:
+        """Each one's moments last until the next is taken."""
+        for span in chunks:
+            with self.model.room([span]) as (room,):
+                yield self.project(span, room)
 
     def survey(self, chunks: Sequence[slice]) -> Survey:
-        return Survey.join([self.project(span).survey for span in chunks])
+        return Survey.join([projection.survey for projection in self.projections(chunks)])
 
     def pool(self, surveys: Sequence[Survey]) -> Pooled:
         grid = Grid.from_attrs(self.source.attrs)
@@ -111,19 +121,16 @@ class _Run:
         return pooled
 
     def fit(self, chunks: Sequence[slice], pooled: Pooled) -> None:
-        self.write(chunks, map(self.project, chunks), pooled)
+        for span, projection in zip(chunks, self.projections(chunks), strict=True):
+            self.write(span, projection, pooled)
 
-    def write(
-        self, chunks: Sequence[slice], projections: Iterable[Projection], pooled: Pooled
-    ) -> None:
-        count = len(self.specification.stimuli)
-        buffer = np.empty((2, len(self.specification.weights), self.bold.chunks[1]), np.float32)
-        for span, projection in zip(chunks, projections, strict=True):
-            estimate, error = out = buffer[:, :, : span.stop - span.start]
-            self.model.solve(projection, pooled.ar1[span], pooled.factor[span], out=out)
-            values = (estimate[:count], error[:count], estimate[count:], error[count:] ** 2)
-            for array, rows in zip(self.arrays.values(), values, strict=False):
-                array[:, span] = rows
+    def write(self, span: slice, projection: Projection, pooled: Pooled) -> None:
+        count, rows = len(self.specification.stimuli), len(self.specification.weights)
+        estimate, error = out = np.empty((2, rows, span.stop - span.start), np.float32)
+        self.model.solve(projection, pooled.ar1[span], pooled.factor[span], out=out)
+        values = (estimate[:count], error[:count], estimate[count:], error[count:] ** 2)
+        for array, block in zip(self.arrays.values(), values, strict=False):
+            array[:, span] = block
 
     def output(self, pooled: Pooled, after: object = None) -> Output:
         """The unit's result. `after` holds the tasks that must have written their chunks."""

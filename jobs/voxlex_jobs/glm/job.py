@@ -13,7 +13,6 @@ from voxlex.store import VOXEL_CHUNK
 from voxlex.tasks import Tasks
 from voxlex_jobs.bids.job import Labels
 from voxlex_jobs.glm.expressions import contrast_weights
-from voxlex_jobs.glm.graph import add_fit
 from voxlex_jobs.glm.specification import matching, specify
 from voxlex_jobs.inputs.grids import Grid
 from voxlex_jobs.inputs.labels import fold, natural_sorted
@@ -134,6 +133,8 @@ class Glm(Job):
         return Cost(0.015 + values / 7e7, min(4 * values, 1e8), 7.5 * rows * voxels + 2e4, files)
 
     def graph(self, unit: Unit, tasks: Tasks) -> Output:
+        from voxlex_jobs.glm.graph import add_fit
+
         return add_fit(self, unit, tasks)
 
 
