@@ -70,7 +70,7 @@ def read_timing(
         return Timing(tr, start_time, "parameter")
     if (start_time := _seconds(fields, "StartTime", -1000, 1000)) is not None:
         return Timing(tr, start_time, "StartTime")
-    corrected, path = fields.get("SliceTimingCorrected", (False, None))
+    corrected, path = fields.get("SliceTimingCorrected", (None, None))
     if corrected not in (True, False, None):
         raise InputError(
             f"{path}: SliceTimingCorrected is {corrected!r}. Write true or false, without quotes.",

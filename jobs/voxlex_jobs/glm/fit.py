@@ -101,7 +101,7 @@ class Model:
         self.basis = basis
         self._projector, self._readout, self._errors, self._eigenvalues, self._ends = (
             np.ascontiguousarray(values, np.float32)
-            for values in (np.vstack(rows), readout, errors, eigenvalues, basis[[0, -1]].T)
+            for values in (np.vstack(rows), readout, errors.T, eigenvalues, basis[[0, -1]].T)
         )
 
     @contextmanager
@@ -139,7 +139,7 @@ class Model:
         lag1[squares < 1e-5 * total] = 0  # Such residuals are mostly rounding.
         sd = np.sqrt(np.maximum(total / np.float32(self.kept.sum()) - mean**2, 0)) * abs(slope)
         level = ((origin + mean) * slope + offset + 0 * sd).astype(np.float32)
-        return Projection(out, squares, Survey(level, sd, lag1))
+        return Projection(out, squares, Survey(level, sd.astype(np.float32), lag1))
 
     @np.errstate(all="ignore")
     def pool(

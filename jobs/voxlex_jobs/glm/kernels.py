@@ -146,17 +146,23 @@ def solve_tiles(
 
 @kernel(fastmath={"contract"})
 def interpolate(table: Floats, place: Floats, scale: Floats, start: int, out: Floats) -> None:
-    """Write each row of `table`, read at fractional `place` and times `scale`, from column `start`.
+    """Write `table` (point, row), read at each `place` and times `scale`, from column `start` on.
 
-    `place` lies from 0 to the table's last column.
+    A tile's places lie close together, so this is a small product with each voxel's weights.
     """
-    below, beyond = np.empty(TILE, np.uint32), np.empty(TILE, np.float32)
+    below, values = np.empty(TILE, np.intp), np.empty((table.shape[1], TILE), np.float32)
     for first in range(0, len(place), TILE):
-        own = scale[first : first + TILE]
-        for v in range(len(own)):
-            below[v] = min(int(place[first + v]), table.shape[1] - 2)
-            beyond[v] = place[first + v] - below[v]
-        for row in range(len(table)):
-            low, high, target = table[row], table[row, 1:], out[row, start + first :]
-            for v in range(len(own)):
-                target[v] = (low[below[v]] + (high[below[v]] - low[below[v]]) * beyond[v]) * own[v]
+        count, low, high = min(TILE, len(place) - first), len(table), 0
+        for v in range(count):
+            below[v] = min(max(int(place[first + v]), 0), len(table) - 2)
+            low, high = min(low, below[v]), max(high, below[v] + 2)
+        weights = np.zeros((high - low, TILE), np.float32)
+        for v in range(count):
+            beyond = (place[first + v] - below[v]) * scale[first + v]
+            weights[below[v] - low, v] = scale[first + v] - beyond
+            weights[below[v] - low + 1, v] = beyond
+        np.dot(table[low:high].T, weights, values)
+        for row in range(len(values)):
+            source, target = values[row], out[row, start + first :]
+            for v in range(count):
+                target[v] = source[v]
