@@ -13,7 +13,8 @@ from numpy.typing import ArrayLike
 from voxlex_jobs.rsa.similarity import Floats, to_pairs, to_square
 
 #: Noise must line up with a model by this many standard errors. What lines up only by chance,
-#: as in a randomised design, is exchangeable, and the plain test is exact.
+#: as in a randomised design, is exchangeable, and the plain test is exact. A strong signal can
+#: pass too, through voxel selection or runs that differ in gain.
 _ALIGNED = 3
 
 

@@ -88,20 +88,20 @@ def rsa_output(job: "Rsa", found: Findings) -> Output:
         if found.resampled is not None:
             p = spread.p[differences]
             tables["rsa_differences"] |= {"p_bootstrap": p, "p_bootstrap_fwe": holm(p)}
-    if len(widened := np.flatnonzero(found.tested.inflation > 1)):
+    if len(widened := np.flatnonzero(found.tested.widened)):
         tables["rsa_noise"] = {
             "region": region[widened],
             "model": model[widened],
             **{
                 n: getattr(found.tested, n).flat[widened]
-                for n in ("inflation", "p", "p_unadjusted")
+                for n in ("inflation", "p", "p_unadjusted", "p_fwe", "p_fwe_unadjusted")
             },
         }
         note(
             "shared noise",
             "Noise that stimuli share within runs, as in a blocked design, lines up with model "
-            f"{some(map(repr, dict.fromkeys(model[widened])))}. p allows for it; see the table "
-            "rsa_noise.",
+            f"{some(map(repr, dict.fromkeys(model[widened])))}. p and p_fwe allow for it; the "
+            "table rsa_noise has those of the plain permutation test.",
         )
 
     used = ~np.isnan(design.models).any(axis=0) & ~np.isnan(design.mean).all(axis=0)
@@ -144,7 +144,7 @@ def _methods(job: "Rsa", found: Findings) -> str:
     text += " within blocks" * (job.blocks is not None)
     text += ", applied to the covariates' residuals" * bool(job.partial)
     text += ", with family-wise error controlled by the maximum over regions and models."
-    if (found.tested.inflation > 1).any():
+    if found.tested.widened.any():
         text += (
             " Where noise shared within runs lined up with a model, the null distribution was "
             "widened by the resulting excess of variance."

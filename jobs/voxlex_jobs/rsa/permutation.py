@@ -24,14 +24,12 @@ from voxlex_jobs.rsa.similarity import (
     unit_vectors,
 )
 from voxlex_jobs.rsa.strips import PermutedProducts
-from voxlex_jobs.stats.permutations import Orders, count_reaching
+from voxlex_jobs.stats.permutations import FEW, Orders, count_reaching
 
 Shuffle = Literal["stimuli", "pairs"]
 #: From orders (order, stimulus) to correlations (order, region, model).
 Null = Callable[[NDArray[np.uint32]], Floats]
 
-#: Up to this many orders, which covers the 8! of eight stimuli, all are tried and p is exact.
-FEW = 50_000
 #: Correlations are summed in float32, so two that are this close count as tied.
 _TIED = 1e-6
 #: The most numbers in an array that holds a batch of orders.
@@ -44,9 +42,15 @@ class Tested(NamedTuple):
     rho: Floats
     p: Floats
     p_fwe: Floats
-    #: The factor by which shared noise widened the null's variance, and p without it.
+    #: The factor by which shared noise widened the null's variance, and each p without it.
     inflation: Floats
     p_unadjusted: Floats
+    p_fwe_unadjusted: Floats
+
+    @property
+    def widened(self) -> NDArray[np.bool_]:
+        """Where allowing for shared noise changed a p."""
+        return (self.p > self.p_unadjusted) | (self.p_fwe > self.p_fwe_unadjusted)
 
 
 def permutation_test(
@@ -131,15 +135,18 @@ class PermutationTest:
         self.inflation = self._inflation()
 
     def tally(self, part: int, parts: int) -> NDArray[np.int64]:
-        """For one of `parts` shares of the orders, how many reach each rho, (3, region, model).
+        """For one of `parts` shares of the orders, how many reach each rho.
 
-        The three counts are for `p`, `p_fwe` and `p_unadjusted`.
+        The counts are (alone or over the table, widened or not, region, model).
         """
         null = self.null()
-        observed, centre = null(self.orders[:1])[0], self._centre(null)
+        centre = self._centre(null)
+        observed = null(self.orders[:1])[0] - centre
         # Widening the null about its centre is the same as drawing the observed value in.
-        excess = np.minimum(observed - centre, (observed - centre) / np.sqrt(self.inflation))
-        counts = np.zeros((3, *observed.shape), np.int64)
+        bars = np.stack([np.minimum(observed, observed / np.sqrt(self.inflation)), observed])
+        counts = np.zeros((2, *bars.shape), np.int64)
+        # Without shared noise the two bars are one, and are counted once.
+        bars = bars if (self.inflation > 1).any() else bars[:1]
         start, stop = (len(self.orders) * k // parts for k in (part, part + 1))
         gathered = self._gaps or self.shuffle == "pairs"
         each = (
@@ -150,15 +157,16 @@ class PermutationTest:
             rho = null(self.orders[at : min(at + step, stop)])
             rho -= centre
             largest = np.fmax.reduce(rho.reshape(len(rho), -1), axis=1)
-            counts[0] += count_reaching(rho, excess, tolerance=_TIED)
-            counts[1] += count_reaching(largest[:, None, None], excess, tolerance=_TIED)
-            counts[2] += count_reaching(rho, observed - centre, tolerance=_TIED)
+            counts[0] += count_reaching(rho[:, None], bars, tolerance=_TIED)
+            counts[1] += count_reaching(largest[:, None, None, None], bars, tolerance=_TIED)
         return counts
 
     def conclude(self, tallies: Iterable[NDArray[np.int64]]) -> Tested:
         shares = np.sum(list(tallies), axis=0) / len(self.orders)
-        p, p_fwe, plain = np.where(np.isnan(self.rho), np.nan, shares)
-        return Tested(self.rho, p, np.maximum(p, p_fwe), self.inflation, plain)
+        p, p_fwe = np.where(np.isnan(self.rho), np.nan, shares)
+        # An order that leaves a cell NaN counts against its own p, but is never the largest.
+        p_fwe = np.maximum(p, p_fwe)
+        return Tested(self.rho, p[0], p_fwe[0], self.inflation, p[1], p_fwe[1])
 
     def null(self) -> Null:
         """The statistic under any orders. Making it lays the RDMs out, so do that once a task."""

@@ -11,10 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from voxlex_jobs.rsa.similarity import Floats, present_mean
-from voxlex_jobs.stats.permutations import SignFlips, count_reaching
-
-#: Up to this many patterns of signs, which covers 15 subjects, all are tried and p is exact.
-_FEW = 50_000
+from voxlex_jobs.stats.permutations import FEW, SignFlips, count_reaching
 
 
 class Interval(NamedTuple):
@@ -41,7 +38,7 @@ def sign_flip_test(
     if tested.any():
         x = np.nan_to_num(values[:, tested])
         x /= np.maximum(np.linalg.norm(x, axis=0), 1e-12)
-        flips = SignFlips(len(x), permutations, seed=seed, enumerate_up_to=_FEW)
+        flips = SignFlips(len(x), permutations, seed=seed, enumerate_up_to=FEW)
         side = np.abs if two_sided else np.positive
         observed, counts = side(x.sum(axis=0)), np.zeros((2, x.shape[1]))
         for rows in flips.slices(max(16, (1 << 18) // max(x.shape))):

@@ -12,6 +12,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from voxlex_jobs.kernel import kernel
 
+#: An `enumerate_up_to` for cheap statistics. It covers the orders of 8 things and the signs of 15.
+FEW = 50_000
+
 
 class _Scheme:
     """Rows of choices, where choice j lies in `range(radices[j])` and row 0 is all zero."""
@@ -84,11 +87,11 @@ class SignFlips(_Scheme):
 class Bootstrap(_Scheme):
     """Draws with replacement from `size` things. `draws[a:b]` is (rows, size) of indices.
 
-    Row 0 holds each thing once. Schemes with one seed and different `stream`s are independent.
+    Row 0 holds each thing once.
     """
 
-    def __init__(self, size: int, count: int, *, seed: int = 0, stream: int = 0) -> None:
-        super().__init__(np.full(size, size), count, seed, 3 + stream, 0)
+    def __init__(self, size: int, count: int, *, seed: int = 0) -> None:
+        super().__init__(np.full(size, size), count, seed, 3, 0)
 
     def __getitem__(self, rows: slice) -> NDArray[np.uint32]:
         size = len(self._radices)
