@@ -11,8 +11,11 @@ from scipy.spatial.distance import pdist, squareform
 
 from voxlex.problems import InputError
 from voxlex.summary import RunError
+from voxlex_jobs.rdm.noise import shared_noise
 from voxlex_jobs.rsa import graph
 from voxlex_jobs.rsa.job import Rsa
+from voxlex_jobs.rsa.noise import inflation
+from voxlex_jobs.rsa.similarity import to_pairs, unit_vectors
 
 COLUMNS = [
     *("region", "model", "n_stimuli", "n_subjects", "rho", "p", "p_fwe"),
@@ -231,12 +234,34 @@ def test_p_allows_for_noise_shared_by_a_category(run, tmp_path, block_noise):
         "kind": {"job": "read.features", "file": file},
         "rsa": {"job": "rsa", "brain": "@brain", "models": {"kind": "@kind"}},
     }
-    tables = run(steps).results("rsa").tables()
-    assert ("rsa_noise" in tables) == bool(block_noise)
+    ws = run(steps)
+    tables = ws.results("rsa").tables()
+    assert ("rsa_noise" in tables) == ("rsa_noise" in notes(ws)) == bool(block_noise)
     if block_noise:
         (row,) = tables["rsa_noise"].itertuples()
         assert row.inflation > 2
         assert tables["rsa"]["p"][0] == row.p > row.p_unadjusted
+
+
+def test_a_signal_that_passes_for_shared_noise_is_not_reported_as_such(run, tmp_path):
+    rng, category = np.random.default_rng(0), np.repeat(np.arange(4), 6)
+    signal, words = rng.normal(size=(4, 80))[category], [f"w{n}" for n in range(24)]
+    response = np.array([gain * signal + rng.normal(size=(24, 80)) for gain in (0.3, 1, 3)])
+    model = pdist(np.eye(4)[category])
+    assert inflation(to_pairs(shared_noise(response))[None], unit_vectors([model])) > 1
+    for number, values in enumerate(response):
+        save(tmp_path / f"sub-1_run-{number}.tsv", values, words, [f"v{n}" for n in range(80)])
+    file = save(tmp_path / "kind.tsv", np.array(list("wxyz"))[category], words, ["kind"])
+    steps = {
+        "patterns": {"job": "read.patterns", "files": f"{tmp_path}/sub-*.tsv"},
+        "brain": {"job": "rdm", "patterns": "@patterns"},
+        "kind": {"job": "read.features", "file": file},
+        "rsa": {"job": "rsa", "brain": "@brain", "models": {"kind": "@kind"}, "permutations": 99},
+    }
+    ws = run(steps)
+    assert ws.table("rsa")["p"][0] == 1 / 100
+    assert "rsa_noise" not in ws.results("rsa").tables()
+    assert "shared noise" not in notes(ws)
 
 
 def test_the_pair_shuffle_says_what_it_is(run, tmp_path):
@@ -282,6 +307,35 @@ def test_a_subject_with_few_pairs_does_not_shrink_the_study(run, tmp_path):
     brain[4, 0, 11:] = np.nan
     with pytest.raises(RunError, match=r"subject 4.*pairwise"):
         run(study(tmp_path / "data", brain))
+
+
+def test_scattered_gaps_give_one_shared_mask(run, tmp_path):
+    brain = BRAIN[:, :1].copy()
+    for subject, own in enumerate(brain):
+        own[0, subject::10] = np.nan
+    ws = run(study(tmp_path / "data", brain))
+    expected = spearman(brain.mean(axis=0)[0], pdist(FEATURES, "cosine"))
+    assert ws.table("rsa")["rho"][0] == pytest.approx(expected)
+    assert "leaves 24 that all share" in notes(ws)
+    for subject, own in enumerate(brain):
+        own[0, 10 * subject : 10 * subject + 10] = np.nan
+    with pytest.raises(RunError, match=r"under a tenth.*pairwise"):
+        run(study(tmp_path / "data", brain))
+
+
+def test_a_subject_with_few_stimuli_is_refused_by_check(run, tmp_path):
+    steps, few = study(tmp_path / "data", BRAIN[:3, :1]), WORDS[:8]
+    save(tmp_path / "data/sub-1_region-IT_rdm.tsv", squareform(BRAIN[1, 0])[:8, :8], few, few)
+    with pytest.raises(InputError, match=r"subject 1 lacks over half of the 66.*pairwise"):
+        run(steps)
+    assert run(steps, 'rsa.missing="pairwise"').table("rsa")["n_stimuli"][0] == 12
+
+
+def test_a_stimulus_without_a_block_is_refused_by_check(run, tmp_path):
+    steps = study(tmp_path / "data", BRAIN[:1], blocks="@kind")
+    kinds = save(tmp_path / "kind.tsv", np.repeat(list("xyz"), 4)[:-1], WORDS[:-1], ["kind"])
+    with pytest.raises(InputError, match="blocks has no value for gnu"):
+        run({**steps, "kind": {"job": "read.features", "file": kinds}})
 
 
 def test_too_many_stimuli_are_refused_by_check(run, tmp_path, monkeypatch):

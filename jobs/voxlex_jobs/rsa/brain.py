@@ -13,10 +13,12 @@ from voxlex.results import Results
 from voxlex_jobs.inputs.labels import match_labels
 from voxlex_jobs.rdm.kind import load_rdms
 from voxlex_jobs.rsa.models import LEAST_STIMULI, Models
-from voxlex_jobs.rsa.similarity import Floats, covered_stimuli, pairs_among, to_pairs
+from voxlex_jobs.rsa.similarity import Floats, paired_stimuli, pairs_among, to_pairs
 
 #: Some subjects' RDMs, each (region, pair): a `Stored`, or what reading one gave.
 Group = Iterable[Floats]
+
+_PAIRWISE = 'set missing = "pairwise" to use each subject\'s own pairs'
 
 
 @dataclass(frozen=True)
@@ -116,16 +118,21 @@ def settle(
     if lost := int((anywhere & ~usable & modelled).sum()):
         gaps = np.where(own > 0, own.max() - own, 0).max(axis=1)
         worst = [subjects[n] for n in np.argsort(-gaps, kind="stable") if gaps[n]] or subjects
-        cause = f"{lost:,} pairs are missing for some subjects (most for subject {some(worst)})"
-        remedy = 'set missing = "pairwise" to use each subject\'s own pairs'
-        if lost > (usable & modelled).sum():
+        left = int((usable & modelled).sum())
+        cause = (
+            f"{lost:,} pairs are missing for some subjects (most for subject {some(worst)}), "
+            f"which leaves {left:,} that all share"
+        )
+        if lost > left:
+            refuse_sparse_subjects(subjects, own)
+        if lost > 9 * left:
             raise InputError(
-                f"{cause}, which is more than all subjects share. Exclude them, or {remedy}.",
+                f"{cause}, under a tenth. Exclude subjects, or {_PAIRWISE}.",
                 topic="no shared pairs",
             )
-        note("missing pairs", f"{cause}, and are left out for all. To keep them, {remedy}.")
+        note("missing pairs", f"{cause}. Only these are used; to keep the rest, {_PAIRWISE}.")
 
-    covered = covered_stimuli(np.where(usable & modelled, 0, np.nan))
+    covered = paired_stimuli(np.where(usable & modelled, 0, np.nan))
     if covered.sum() < LEAST_STIMULI:
         raise InputError(
             f"The brain's RDMs and the models share pairs of only {covered.sum()} stimuli, and a "
@@ -150,6 +157,17 @@ def settle(
         pairs[kept],
         shared_noise,
     )
+
+
+def refuse_sparse_subjects(subjects: Sequence[str], pairs: NDArray[np.int64]) -> None:
+    """No one subject may halve the study. `pairs` (subject, region) counts each RDM's pairs."""
+    sparse = ((pairs > 0) & (2 * pairs < pairs.max())).any(axis=1)
+    if names := list(dict.fromkeys(subjects[n] for n in np.flatnonzero(sparse).tolist())):
+        raise InputError(
+            f"An RDM of subject {some(names)} lacks over half of the {pairs.max():,} pairs of "
+            f"stimuli, and all subjects would lose those. Exclude that subject, or {_PAIRWISE}.",
+            topic="no shared pairs",
+        )
 
 
 def _totals(surveys: Sequence[Survey], pairs: NDArray[np.intp]) -> tuple[Floats, NDArray[np.int64]]:

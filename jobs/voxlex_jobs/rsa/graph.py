@@ -13,9 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from voxlex.job import Facts, Output
-from voxlex.problems import InputError, some
 from voxlex.tasks import Tasks
-from voxlex_jobs.features.load import look_up
+from voxlex_jobs.rsa.blocks import load_blocks
 from voxlex_jobs.rsa.bootstrap import bootstrap
 from voxlex_jobs.rsa.brain import Design, Group, Stored, settle, survey
 from voxlex_jobs.rsa.ceilings import own_ceilings, pooling_scores
@@ -94,21 +93,7 @@ def _batches(group: Group, design: Design, each: int) -> Iterator[Floats]:
 
 
 def _test(job: "Rsa", design: Design, partial: Sequence[int]) -> PermutationTest:
-    blocks = None
-    if job.blocks is not None:
-        features = look_up(job.blocks.one(), design.stimuli)
-        if absent := [design.stimuli[n] for n in np.flatnonzero(np.isnan(features).any(axis=1))]:
-            raise InputError(
-                f"blocks has no value for {some(absent)}. Give every stimulus a block.",
-                topic="no block",
-            )
-        distinct, blocks = np.unique(features, axis=0, return_inverse=True)
-        if len(distinct) == len(features):
-            raise InputError(
-                "blocks puts each stimulus in a block of its own, so none can be permuted. Read "
-                'only the column that names the block, as in columns = ["category"].',
-                topic="no block",
-            )
+    blocks = None if job.blocks is None else load_blocks(job.blocks, design.stimuli)
     return PermutationTest(
         design.mean,
         design.models,

@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import Field, model_validator
 
 from voxlex.job import Cost, Job, Output, Unit
@@ -11,6 +12,8 @@ from voxlex.results import Results
 from voxlex.tasks import Tasks
 from voxlex_jobs.patterns.join import join_labels
 from voxlex_jobs.rdm.kind import regions_of
+from voxlex_jobs.rsa.blocks import check_blocks
+from voxlex_jobs.rsa.brain import refuse_sparse_subjects
 from voxlex_jobs.rsa.effects import MAX_DIFFERENCES, choose_effects
 from voxlex_jobs.rsa.models import Model, check_models, find_models, model_names
 from voxlex_jobs.rsa.similarity import Method
@@ -26,7 +29,8 @@ class Rsa(Job):
     """Correlate the brain's RDMs with models, and test the correlations.
 
     `rho` is that of the subjects' mean RDM. Its `p` comes from permuting stimuli, and `p_fwe`
-    is corrected over the table. `rho_subjects` is the mean of the subjects' own correlations,
+    is corrected over the table. Both allow for noise that a blocked design lines up with a
+    model, and a warning says where. `rho_subjects` is the mean of the subjects' own correlations,
     with its sign-flip test and noise ceilings. Further tables give its intervals, and
     differences between models and between regions.
     """
@@ -89,9 +93,9 @@ class Rsa(Job):
         return self
 
     def check(self, unit: Unit) -> dict[str, Any]:
-        stimuli, _ = join_labels([result.facts["stimuli"] for result in self.brain])
+        shown, rows = join_labels([result.facts["stimuli"] for result in self.brain])
         regions = list(dict.fromkeys(name for own in self.brain for name in regions_of(own)))
-        stimuli, names = check_models(self.models, stimuli), model_names(self.models)
+        stimuli, names = check_models(self.models, shown), model_names(self.models)
         pairs = len(stimuli) * (len(stimuli) - 1) // 2 * (len(regions) + len(names))
         if len(stimuli) > MAX_STIMULI or pairs > MAX_PAIRS:
             raise InputError(
@@ -109,7 +113,14 @@ class Rsa(Job):
                 f"{MAX_DIFFERENCES:,} differences. List those to test in `differences`.",
             )
         if self.blocks is not None:
-            self.blocks.one()
+            check_blocks(self.blocks, stimuli)
+        # A vocabulary that is not yet known may drop the very stimuli that a subject lacks.
+        known = all(r.facts.get("stimuli") for model in self.models.values() for r in model)
+        if self.missing == "shared" and known:
+            used = np.isin(shown, stimuli)
+            counts = np.array([[used[own].sum()] for own in rows])
+            owners = [str(result.labels.get("subject", "")) for result in self.brain]
+            refuse_sparse_subjects(owners, counts * (counts - 1) // 2)
         if self.shuffle == "pairs":
             note(
                 "pair shuffle",

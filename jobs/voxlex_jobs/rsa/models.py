@@ -14,7 +14,7 @@ from voxlex_jobs.inputs.labels import match_labels
 from voxlex_jobs.patterns.join import join_labels
 from voxlex_jobs.rdm.kind import mean_rdms, regions_of
 from voxlex_jobs.rdm.metrics import Products, distances, products
-from voxlex_jobs.rsa.similarity import Floats, covered_stimuli, present_mean, to_pairs
+from voxlex_jobs.rsa.similarity import Floats, paired_stimuli, present_mean, to_pairs
 
 #: The type of a parameter that names a model: `models: dict[str, Model]`.
 Model = Annotated[Results, Takes("features", "vectors", "rdms", "ratings")]
@@ -78,7 +78,7 @@ def load_models(models: Mapping[str, Results], stimuli: Sequence[str]) -> Models
     """The models' distances between those of `stimuli` that they all cover, in the order given."""
     sources = _sources(models)
     squares = {name: _square(name, source, stimuli) for name, source in sources.items()}
-    kept = _shared({name: covered_stimuli(to_pairs(s)) for name, s in squares.items()}, stimuli)
+    kept = _shared({name: paired_stimuli(to_pairs(s)) for name, s in squares.items()}, stimuli)
     pairs = np.stack([to_pairs(square[np.ix_(kept, kept)]) for square in squares.values()])
     present = ~np.isnan(pairs).any(axis=0)
     if present.sum() < 3:

@@ -54,7 +54,7 @@ def pairs_among(kept: NDArray[np.intp], stimuli: int) -> NDArray[np.intp]:
     return np.flatnonzero(to_pairs(chosen[:, None] & chosen))
 
 
-def covered_stimuli(pairs: Floats) -> NDArray[np.bool_]:
+def paired_stimuli(pairs: Floats) -> NDArray[np.bool_]:
     """Which stimuli of one RDM are in a pair that is not missing."""
     return np.asarray(to_square(~np.isnan(pairs)).any(axis=0))
 
