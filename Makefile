@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
-BENCH ?= glm selection rsa rdm images embeddings concepts maps encoding study catalog
+BENCH ?= glm selection rsa rdm images inputs embeddings concepts maps study catalog scale encoding
 
 .PHONY: demo test lint bench docs constraints
 

@@ -8,7 +8,6 @@ recorded as one run. They have no arrays, which these commands never open.
 
 import argparse
 import hashlib
-import json
 import sys
 import tempfile
 from pathlib import Path
@@ -17,7 +16,7 @@ from harness import VOXLEX, Table, best_of, command
 
 from voxlex import Workspace
 from voxlex_catalog.layout import create_workspace
-from voxlex_catalog.manifest import read_manifest
+from voxlex_catalog.manifest import read_manifest, sealed
 from voxlex_catalog.runs import RunLog
 from voxlex_catalog.storage import manifest_path
 from voxlex_jobs.simulation.study import Simulation
@@ -38,14 +37,15 @@ def enlarge(small, large):
         originals, step["units"] = step["units"], []
         for unit in originals:
             manifest = read_manifest(small.storage, unit["key"])
+            del manifest["seal"]
             for copy in range(copies):
                 labels = {
                     k: f"{v}-{copy}" if k == "subject" else v for k, v in unit["labels"].items()
                 }
                 inputs = {r: [key(k, copy) for k in ks] for r, ks in manifest["inputs"].items()}
                 new = {"key": key(unit["key"], copy), "labels": labels}
-                text = json.dumps(manifest | new | {"inputs": inputs})
-                large.storage.write(manifest_path(new["key"]), text.encode())
+                copied = sealed(manifest | new | {"inputs": inputs})
+                large.storage.write(manifest_path(new["key"]), copied)
                 step["units"].append(unit | new | {"state": "computed"})
     create_workspace(large.storage)
     RunLog.start(large.storage, plan).end("finished")
