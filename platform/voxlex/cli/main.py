@@ -95,8 +95,6 @@ def main() -> None:
         os.environ.setdefault(name, "1")
     # Imports and plans make many objects and no garbage; by default they are searched constantly.
     gc.set_threshold(100_000)
-    # A task back from a kernel or a read waits this long, by default 5 ms, while Dask has the GIL.
-    sys.setswitchinterval(0.0005)
     status = invoke(sys.argv[1:])
     if status == 130:
         # A kernel cannot be interrupted, and Python would wait for its thread.
