@@ -49,7 +49,7 @@ def influence(model: Floats, ratings: Floats) -> Floats:
     def above(ranks: Floats, values: Floats) -> Floats:
         _, level = np.unique(ranks, return_inverse=True)
         sums = np.bincount(level, values)
-        return np.asarray(sums.sum() - np.cumsum(sums)[level] + sums[level] / 2) / n
+        return np.asarray((sums.sum() - np.cumsum(sums) + sums / 2)[level] / n)
 
     def moment(a: Floats, b: Floats) -> Floats:
         change = a * b + above(a, b) + above(b, a)
