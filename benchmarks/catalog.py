@@ -13,7 +13,6 @@ import tempfile
 from pathlib import Path
 
 from harness import VOXLEX, Table, best_of, command
-
 from voxlex import Workspace
 from voxlex_catalog.layout import create_workspace
 from voxlex_catalog.manifest import read_manifest, sealed

@@ -14,11 +14,12 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 import pandas as pd
-from harness import CORES
 from joblib import Parallel, delayed
 from nilearn.glm.first_level import make_first_level_design_matrix, mean_scaling, run_glm
 from scipy.spatial.distance import pdist, squareform
 from skbio.stats.distance import mantel
+
+from harness import CORES
 
 LOBES = {
     "frontal": "Frontal_* Precentral* Rolandic_Oper* Supp_Motor_Area* Olfactory* Rectus*",

@@ -9,8 +9,8 @@ import subprocess
 
 import pytest
 import toys
-from conftest import need
 
+from conftest import need
 from voxlex import RunError, Workspace
 from voxlex.sharing.quality import outliers
 
