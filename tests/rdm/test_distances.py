@@ -107,6 +107,18 @@ def test_both_crossnobis_paths_scale_noise_alike_with_missing_stimuli(runs):
     assert np.isnan(diagonal[1, 4]) == (runs == 2)
 
 
+@pytest.mark.parametrize("shape", [(3, 9, 18), (4, 2, 1), (12, 20, 110)])
+@pytest.mark.parametrize("outlier", [0, 10, 1e4])
+def test_folds_by_subtraction_equal_folds_computed_apart(shape, outlier):
+    response = responses(0, *shape) + 1000
+    response[0] += outlier
+    response[:, :, 1:2] = response[1, :, 1:2]  # A voxel without noise.
+    runs = range(len(response))
+    expected = [crossnobis.fold_distances(crossnobis.split(response, run)) for run in runs]
+    actual = crossnobis.crossnobis(response, [np.arange(shape[2])] * len(runs))
+    np.testing.assert_allclose(actual, expected, rtol=1e-8, atol=1e-9)
+
+
 def test_crossnobis_streams_and_batches():
     response = responses(voxels=60)
     blocks = np.split(response, [7, 40], axis=2)
@@ -118,7 +130,12 @@ def test_crossnobis_streams_and_batches():
 
     padded = np.stack([response[:, :, :15], response[:, :, 15:30]])
     padded[1, :, :, 11:] = 0
-    batch = crossnobis.crossnobis(padded, voxels=np.array([15, 11]))
+    folds = []
+    for run in range(4):
+        *arrays, freedoms = zip(*(crossnobis.split(one, run) for one in padded), strict=True)
+        fold = crossnobis.Fold(*map(np.stack, arrays), freedoms[0])
+        folds.append(crossnobis.fold_distances(fold, voxels=np.array([15, 11])))
+    batch = combine(np.stack(folds, axis=1))
     np.testing.assert_allclose(batch[0], rdm(response[:, :, :15], metric="crossnobis"))
     np.testing.assert_allclose(batch[1], rdm(response[:, :, 15:26], metric="crossnobis"))
 

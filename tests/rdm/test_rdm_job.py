@@ -111,8 +111,8 @@ def test_subjects_with_different_stimuli_are_joined_by_label(two_subjects):
     rdms = load_rdms(two_subjects)
     assert rdms.subjects == ["01", "02"] and np.isnan(rdms.distance[1, 0, 8:]).all()
     np.testing.assert_allclose(rdms.distance[1, 0, :8, :8], rdm(files.responses(1, stimuli=8)))
-    np.testing.assert_allclose(rdms.mean(), np.nanmean(rdms.distance, axis=0))
-    np.testing.assert_allclose(mean_rdms(two_subjects)[1]["all"], rdms.mean()[0])
+    expected = np.nanmean(rdms.distance[:, 0], axis=0)
+    np.testing.assert_allclose(mean_rdms(two_subjects)[1]["all"], expected)
 
 
 def test_the_heat_map_is_ordered_by_category(two_subjects):

@@ -8,14 +8,14 @@ differ. With z the residuals scaled to unit variance, Σ = λI + (1 − λ) zᵀ
 Schäfer and Strimmer's (2005), computed as rsatoolbox's `shrinkage_diag` does.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from voxlex_jobs.patterns.arrays import Floats, measured, run_mean
-from voxlex_jobs.rdm.folds import combine
+from voxlex.store import blocks
+from voxlex_jobs.patterns.arrays import Columns, Floats, measured, run_mean
 from voxlex_jobs.rdm.metrics import distances, products
 
 
@@ -28,6 +28,21 @@ class Fold(NamedTuple):
     residuals: Floats
     """(..., observation, voxel)"""
     freedom: int
+
+
+def crossnobis(response: Floats, columns: Sequence[Columns]) -> Floats:
+    """(run, stimulus, voxel) → (fold, stimulus, other). Fold r holds out run r, and uses the
+    distinct voxels `columns[r]`."""
+    runs, stimuli, voxels = response.shape
+    same = all(len(kept) == voxels for kept in columns)
+    simple = same and runs > 2 and 0 < voxels <= (runs - 1) * stimuli and measured(response).all()
+    if simple and (result := _downdated(response)) is not None:
+        return result
+    folds = (
+        split(response if same else response.take(kept, axis=2), run)
+        for run, kept in enumerate(columns)
+    )
+    return np.stack([fold_distances(fold) for fold in folds])
 
 
 def split(response: Floats, run: int) -> Fold:
@@ -79,19 +94,54 @@ def streamed_distances(parts: Iterable[Fold], *, voxels: NDArray[Any] | None = N
     return distances(plain._replace(cross=cross), metric="crossnobis")
 
 
-def crossnobis(response: Floats, *, voxels: NDArray[Any] | None = None) -> Floats:
-    """The RDM over leave-one-run-out folds: (..., run, stimulus, voxel) → (..., stimulus, other).
+def _downdated(response: Floats) -> Floats | None:
+    """`crossnobis` of complete runs on all voxels, in time linear in the number of runs.
 
-    Leading axes batch sets of voxels, such as spheres; `voxels` counts those that are not padding.
+    With e the residuals about the mean of all runs and k = 1 / (runs − 1), run q's residuals in
+    fold r are e_q + k·e_r. So each fold's sums follow from sums over all runs and its own e_r.
+    None if one run holds nearly all of a voxel's noise, since subtracting it would lose precision.
     """
-    *batch, n_runs, n_stimuli, width = response.shape
-    side_by_side = np.moveaxis(response, (-3, -2), (0, 1)).reshape(n_runs, n_stimuli, -1)
+    runs, stimuli, voxels = response.shape
+    k, n, freedom = 1 / (runs - 1), (runs - 1) * stimuli, (runs - 2) * stimuli
+    mean = response.mean(axis=0, dtype=np.float64)
+    e = response - mean
+    e2, flat = e * e, e.reshape(-1, voxels)
+    scatter = flat.T @ flat
+    squares = scatter.diagonal() - (1 + k) * e2.sum(axis=1)
+    noisy = scatter.diagonal() > 1e-24 * np.einsum("sv,sv->v", mean, mean)
+    if (noisy & (squares < 1e-3 * scatter.diagonal())).any():
+        return None
+    weights = freedom / np.where(noisy, squares, np.inf)
+
+    # The `_fourth_moments`, by the binomial theorem. lengths is (fold, stimulus, run).
+    weighted = e * weights[:, None]
+    mixed = weighted.swapaxes(0, 1) @ e.transpose(1, 2, 0)
+    lengths = (e2 @ weights.T).T + 2 * k * mixed.swapaxes(0, 1)
+    lengths += k * k * np.vecdot(weighted, e)[..., None]
+    lengths[range(runs), :, range(runs)] = 0
+    own = np.einsum("rsv,rsv->rv", e2, e2)
+    fourth = own.sum(axis=0) + (runs * k**4 - (1 + k) ** 4) * own
+    fourth += 4 * k * np.einsum("rsv,sv->rv", e, np.einsum("rsv,rsv->sv", e, e2))
+    fourth += 6 * k * k * np.einsum("rsv,sv->rv", e2, e2.sum(axis=0))
+    moments = (
+        lengths.reshape(runs, -1),
+        np.vecdot(fourth, weights * weights),
+        np.full(runs, noisy.sum() * float(freedom) ** 2),
+    )
+
     folds = []
-    for run in range(n_runs):
-        *arrays, freedom = split(side_by_side, run)
-        train, test, z = (np.moveaxis(x.reshape(-1, *batch, width), 0, -2) for x in arrays)
-        folds.append(fold_distances(Fold(train, test, z, freedom), voxels=voxels))
-    return combine(np.stack(folds, axis=-3))
+    for some in blocks(runs, max(1, 2**16 // voxels**2)):  # As many as stay in the cache.
+        scale = np.sqrt(weights[some, None])
+        gram = _transposed(e[some]) @ e[some]
+        gram *= -(1 + k)
+        gram += scatter
+        gram *= scale
+        gram *= _transposed(scale)
+        system, _, _ = _shrink(gram, *(moment[some] for moment in moments), n=n, freedom=freedom)
+        whitened = _transposed(np.linalg.solve(system, _transposed(response[some] * scale)))
+        train = (mean - k * e[some]) * scale
+        folds.append(distances(products(train, whitened), metric="crossnobis"))
+    return np.concatenate(folds)
 
 
 def _fourth_moments(z: Floats) -> tuple[Floats, Floats, Floats]:

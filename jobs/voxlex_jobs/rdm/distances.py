@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from voxlex_jobs.patterns.arrays import Columns, Floats, zscore
-from voxlex_jobs.rdm import crossnobis
+from voxlex_jobs.rdm.crossnobis import crossnobis
 from voxlex_jobs.rdm.folds import Runs, Standardize, combine, fold_patterns, hollow, symmetric_mean
 from voxlex_jobs.rdm.metrics import Metric, Products, distances, products
 from voxlex_jobs.rdm.options import Method, Noise, RdmOptions
@@ -45,9 +45,7 @@ def selected_rdm(response: Floats, columns: Sequence[Columns], method: Method) -
     """The RDM in which fold f uses the voxels `columns[f]`."""
     if method.noise != "shrinkage":
         return hollow(finish([fold_products(*sides(response, method), columns)], method))
-    response = standardized(response, method)
-    folds = (crossnobis.split(_take(response, kept), run) for run, kept in enumerate(columns))
-    return combine(np.stack([crossnobis.fold_distances(fold) for fold in folds]))
+    return combine(crossnobis(standardized(response, method), columns))
 
 
 def standardized(response: Floats, method: Method) -> Floats:

@@ -32,13 +32,6 @@ class Rdms:
     distance: Floats
     """(subject, region, stimulus, other): float64, symmetric, and NaN where missing."""
 
-    def mean(self) -> Floats:
-        """The mean over the subjects that have each pair: (region, stimulus, other)."""
-        known = ~np.isnan(self.distance)
-        count = known.sum(axis=0)
-        mean: Floats = self.distance.sum(axis=0, where=known) / np.where(count > 0, count, np.nan)
-        return mean
-
 
 class RdmsKind(Kind):
     """`distance(subject, region, stimulus, other)`: symmetric, and NaN where it is missing.
@@ -150,7 +143,10 @@ def load_rdms(results: Results, *, variable: str = "distance") -> Rdms:
 
 
 def mean_rdms(results: Results) -> tuple[list[str], dict[str, Floats]]:
-    """The stimuli, and `Rdms.mean` by region, holding one subject in memory at a time."""
+    """The stimuli, and each region's mean over the subjects that have each pair.
+
+    This holds one subject in memory at a time.
+    """
     stimuli, rows = join_labels([result.read("stimulus").tolist() for result in results])
     sums: dict[str, Floats] = defaultdict(lambda: np.zeros((2, len(stimuli), len(stimuli))))
     for result, own in zip(results, rows, strict=True):

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from voxlex.parameters import Takes
 from voxlex.results import Result, Results
 from voxlex.tasks import Tasks
-from voxlex_jobs.inputs.grids import UNKNOWN, Grid
+from voxlex_jobs.inputs.grids import Grid
 from voxlex_jobs.patterns.arrays import Columns, Floats
 from voxlex_jobs.patterns.join import common_grid, join_labels
 from voxlex_jobs.patterns.load import Patterns, grid_of, open_patterns, run_name, whose
@@ -34,10 +34,6 @@ class SubjectFacts(NamedTuple):
     """At most this many voxels are kept in each region."""
     least_runs: int
     """How many runs the selection needs in a training set."""
-
-    @property
-    def space(self) -> str:
-        return self.grid.space if self.grid else UNKNOWN
 
 
 def subject_facts(results: Results) -> SubjectFacts:
