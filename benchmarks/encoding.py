@@ -101,21 +101,21 @@ def speed():
             assert np.corrcoef(some, ours[:1000])[0, 1] > 0.95
 
 
-def noise_study(seed, *, selected=False, shared=0.0, whiten=True):
-    """Accuracy, p and mean r for 4 runs × 20 stimuli × 200 voxels; features carry 5 categories."""
+def noise_study(seed, *, runs=4, voxels=200, selected=False, shared=0.0, whiten=True):
+    """Accuracy, p and mean r for noise at 20 stimuli, whose features carry 5 categories."""
     rng, category = np.random.default_rng(seed), np.arange(20) // 4
     x = scaled(rng.normal(size=(5, 8))[category] + rng.normal(size=(20, 8)))
-    response = rng.normal(size=(4, 20, 200)) + shared * rng.normal(size=(4, 5, 200))[:, category]
-    noise = whitening.noise_correlation(response)
-    if whiten and abs(whitening.alignment(noise, x)) >= whitening.ALIGNED:
-        response = whitening.whiten(response, whitening.whitener(noise))
+    response = rng.normal(size=(runs, 20, voxels))
+    response += shared * rng.normal(size=(runs, 5, voxels))[:, category]
+    if whiten:
+        response = whitening.whiten(response, whitening.whitener(response))
     y = run_mean(response) - response.mean(axis=(0, 1))
     pairs, makers = stimulus_pairs(20), residual_makers(x)
     orders = Orders(20, 39, seed=seed)[:]
     if selected:
         rule = Rule((Stage("stability", {"all": 20}),))
-        voxels = rule.apply(response, Holdout.of_stimuli(pairs, n_runs=4))["all"]
-        null = with_selected_voxels(makers, y, voxels, pairs, orders).success.mean(axis=1)
+        kept = rule.apply(response, Holdout.of_stimuli(pairs, n_runs=runs))["all"]
+        null = with_selected_voxels(makers, y, kept, pairs, orders).success.mean(axis=1)
     else:
         null = with_fixed_voxels(makers, y @ y.T, pairs, orders).success.mean(axis=1)
     return null[0], p_value(null), held_out_correlation(splits(x), y).mean()
@@ -129,7 +129,9 @@ def chance():
         ("Shared within category blocks (SD 0.15)", 1000, {"shared": 0.15}),
         ("Shared within category blocks (SD 0.5)", 1000, {"shared": 0.5}),
         ("The same, 20 voxels selected", 1000, {"shared": 0.5, "selected": True}),
-        ("The same, all voxels, `whiten = false`", 1000, {"shared": 0.5, "whiten": False}),
+        ("The same, only 2 runs × 20 voxels", 1000, {"shared": 0.5, "runs": 2, "voxels": 20}),
+        ("SD 0.15, `whiten = false`", 1000, {"shared": 0.15, "whiten": False}),
+        ("SD 0.5, `whiten = false`", 1000, {"shared": 0.5, "whiten": False}),
     ]:
         accuracy, p, r = np.transpose([noise_study(seed, **options) for seed in range(studies)])
         mean = f"{accuracy.mean():.3f} ± {accuracy.std() / studies**0.5:.3f}"
@@ -150,6 +152,7 @@ def real():
         "stable": {"job": "select.stability", "patterns": "@repeats", "voxels": 30},
         "each": encode | {"patterns": "@nine"},
         "selected": encode | {"patterns": "@stable"},
+        "plain": encode | {"patterns": "@stable", "whiten": False},
     }
     with tempfile.TemporaryDirectory() as scratch:
         workspace = Workspace(scratch)
@@ -157,6 +160,7 @@ def real():
         rows = dict(list(workspace.table("each").groupby("subject")))
         rows["Mean"] = workspace.table("each", "summary")
         rows["P1, 30 stable components"] = workspace.table("selected")
+        rows["The same, `whiten = false`"] = workspace.table("plain")
     table = Table("Accuracy (p)", *files)
     for name, found in rows.items():
         cells = found.set_index("model").loc[list(files)].itertuples()

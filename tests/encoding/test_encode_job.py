@@ -9,6 +9,7 @@ from voxlex_jobs.encoding import job
 from voxlex_jobs.encoding.kind import ENCODING
 from voxlex_jobs.encoding.pairs import leave_two_out, stimulus_pairs
 from voxlex_jobs.encoding.ridge import held_out_correlation, scaled, splits
+from voxlex_jobs.encoding.whitening import whiten, whitener
 from voxlex_jobs.patterns import load
 from voxlex_jobs.selection.scores import stability
 
@@ -46,14 +47,35 @@ def test_the_job_equals_the_plain_functions_and_is_pinned(run, study, monkeypatc
     monkeypatch.setattr(load, "BLOCK_BYTES", 4 * 54 * 50)
     workspace = run(study | {"encode": encode()})
     row, r = workspace.table("encode").iloc[0], workspace.open("encode").r.values[0, 0]
-    x, y = scaled(FEATURES), planted().mean(axis=0, dtype=float)
+    x, y = scaled(FEATURES), whiten(planted(), whitener(planted())).mean(axis=0, dtype=float)
     assert row.accuracy == leave_two_out(x, y)
     np.testing.assert_allclose(r, held_out_correlation(splits(x, repeats=4), y), atol=1e-4)
-    assert job.Encode.version == 1
+    assert job.Encode.version == 2
     assert [row.accuracy, row.p, row.penalty, row.mean_r] == pytest.approx(
-        [0.9608, 0.01, 10, 0.1265], abs=1e-4
+        [0.9412, 0.01, 10, 0.1146], abs=1e-4
     )
     assert len(list(ENCODING.figures(workspace.results("encode")))) == 2
+
+
+def test_mitchells_procedure_serves_one_run_or_one_penalty_or_on_request(run, study, tmp_path):
+    steps = {
+        "single": files.images(tmp_path / "single", planted()[:1]),
+        "one_run": encode(patterns="@single"),
+        "one_penalty": encode(penalties=[1.0]),
+        "asked": encode(whiten=False),
+    }
+    workspace = run(study | steps)
+    x, y = scaled(FEATURES), planted().mean(axis=0, dtype=float)
+    for name, accuracy in {
+        "one_run": leave_two_out(x, planted()[0]),
+        "one_penalty": leave_two_out(x, y, penalties=[1.0]),
+        "asked": leave_two_out(x, y),
+    }.items():
+        assert workspace.table(name).accuracy[0] == accuracy
+        assert not workspace.metrics(name).whitened[0]
+    row = workspace.table("asked").iloc[0]
+    assert [row.accuracy, row.mean_r] == pytest.approx([0.9608, 0.1265], abs=1e-4)
+    assert "set whiten = true" in files.notes(workspace, "one_penalty")
 
 
 def test_voxels_are_selected_without_the_held_out_pair(run, study, tmp_path, monkeypatch):
@@ -65,7 +87,7 @@ def test_voxels_are_selected_without_the_held_out_pair(run, study, tmp_path, mon
         "encode": encode(patterns="@kept", standardize="voxel"),
     }
     table = run(study | steps).table("encode").set_index("region")
-    response = planted()[:, :, :40]
+    response = whiten(planted(), whitener(planted()))[:, :, :40]
     voxels = [
         np.argsort(-stability(np.delete(response, pair, axis=1)))[:12]
         for pair in stimulus_pairs(18)
@@ -106,20 +128,22 @@ def test_noise_that_blocks_share_is_not_taken_for_signal(run, tmp_path):
         "kept": {"job": "select.stability", "patterns": "@patterns", "voxels": 30},
         "default": encode(),
         "selected": encode(patterns="@kept"),
+        "fixed": encode(penalties=[1.0], whiten=True),
         "plain": encode(whiten=False),
         "within": encode(whiten=False, blocks="@category"),
     }
     workspace = run(steps)
-    p = {name: workspace.table(name).p[0] for name in ("default", "selected", "within", "plain")}
+    names = ("default", "selected", "fixed", "within", "plain")
+    p = {name: workspace.table(name).p[0] for name in names}
     assert p.pop("plain") == 0.01 and min(p.values()) > 0.05
-    assert "It was whitened" in files.notes(workspace, "default")
+    assert workspace.metrics("default").whitened[0]
 
 
 def test_whitening_keeps_signal_and_missing_rows(run, study, tmp_path):
     response = planted()
     response[1, 4] = np.nan
     study["patterns"] = files.images(tmp_path / "gap", response)
-    workspace = run(study | {"encode": encode(whiten=True)})
+    workspace = run(study | {"encode": encode()})
     assert workspace.table("encode").accuracy[0] > 0.85 and workspace.metrics("encode").whitened[0]
 
 

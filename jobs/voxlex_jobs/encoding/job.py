@@ -30,11 +30,11 @@ class Encode(Job):
     """Predict each voxel's responses from the stimuli's features, by ridge regression.
 
     Gives Mitchell's leave-two-out accuracy for each region, with a permutation p, and a map of each
-    voxel's held-out correlation. Runs are averaged. The penalty, and the voxels of a selection,
-    are chosen without the held-out stimuli.
+    voxel's held-out correlation. Runs are whitened over stimuli and averaged. The penalty, and the
+    voxels of a selection, are chosen without the held-out stimuli.
     """
 
-    version = 1
+    version = 2
     gives = "encoding"
     citations = (
         MITCHELL,
@@ -70,8 +70,9 @@ class Encode(Job):
     it for embeddings and principal components, whose variances carry meaning."""
 
     whiten: bool | None = None
-    """Undo the correlation of noise between stimuli, as measured between repeats. By default this
-    is done only for a subject whose noise follows the features. It needs two runs."""
+    """Undo the correlation of noise between stimuli, as measured between repeats, so that it is
+    not predicted. `false` is Mitchell's plain procedure. The default is to whiten wherever stimuli
+    repeat, unless `penalties` fixes a single penalty."""
 
     pairs: int = Field(5000, ge=1, le=100_000)
     """The most pairs to hold out. If there are more, as past 100 stimuli, they are sampled."""
@@ -122,11 +123,12 @@ class Encode(Job):
     def graph(self, unit: Unit, tasks: Tasks) -> Output:
         subject = open_subject(self.patterns)
         patterns, n = subject.patterns, len(unit.facts["stimuli"])
+        penalties = tuple(sorted(set(self.penalties)))
         settings = work.Settings(
-            tuple(sorted(set(self.penalties))),
+            penalties,
             self.standardize,
             self.standardize_features,
-            self.whiten,
+            len(penalties) > 1 if self.whiten is None else self.whiten,
             self.pairs,
             self.folds,
             self.repeats,
@@ -149,7 +151,7 @@ class Encode(Job):
                 region: tasks.add(work.gather, patterns, design, chosen, region)
                 for region in subject.regions
             }
-            step = max(1, min(100, BATCH_BYTES // (8 * len(settings.penalties) * n**2)))
+            step = max(1, min(100, BATCH_BYTES // (8 * len(penalties) * n**2)))
         tested = {
             (region, model): [
                 tasks.add(work.accuracies, design, model, voxels[region], orders)

@@ -29,7 +29,7 @@ class Settings(NamedTuple):
     penalties: tuple[float, ...]
     standardize: Standardize
     standardize_features: bool
-    whiten: bool | None
+    whiten: bool
     pairs: int
     folds: int
     repeats: int
@@ -146,7 +146,7 @@ def prepare(
         blocks is not None,
         {name: pairs.residual_makers(x, settings.penalties) for name, x in features.items()},
         {name: ridge.splits(x, **deal) for name, x in features.items()},
-        _whitener(patterns, rows, features, settings),
+        _whitener(patterns, wanted=settings.whiten),
     )
 
 
@@ -266,25 +266,18 @@ def output(
     )
 
 
-def _whitener(
-    patterns: Patterns, rows: Columns, features: Mapping[str, Floats], settings: Settings
-) -> Floats | None:
-    if settings.whiten is False or len(patterns.runs) < 2:
+def _whitener(patterns: Patterns, *, wanted: bool) -> Floats | None:
+    if np.count_nonzero(patterns.present.sum(axis=0) > 1) < 2:
+        return None
+    if not wanted:
+        note(
+            "not whitened",
+            "This is Mitchell's plain procedure, which takes noise that stimuli share for signal. "
+            "If similar stimuli were shown close together, set whiten = true.",
+        )
         return None
     count = min(patterns.n_voxels, max(256, BLOCK_BYTES // (4 * patterns.present.size)))
-    spaced = np.arange(count) * patterns.n_voxels // count
-    correlation = whitening.noise_correlation(patterns.read(spaced))
-    if settings.whiten is None:
-        among = correlation[np.ix_(rows, rows)]
-        z = max(abs(whitening.alignment(among, x, seed=settings.seed)) for x in features.values())
-        if z < whitening.ALIGNED:
-            return None
-        note(
-            "shared noise",
-            f"Noise that stimuli share within runs follows their features (z = {z:.1f}), as when "
-            "categories are shown in blocks. It was whitened, so that it is not predicted.",
-        )
-    return whitening.whitener(correlation)
+    return whitening.whitener(patterns.read(np.arange(count) * patterns.n_voxels // count))
 
 
 def _blocks(blocks: Results | None, stimuli: Sequence[str]) -> Columns | None:

@@ -1,73 +1,69 @@
-"""Noise that stimuli share, where it follows their features.
+"""Undoing the noise that stimuli share.
 
 Stimuli shown in one block share noise in every run, and averaging the runs keeps it. If the blocks
 are categories, the features of the training stimuli then predict a held-out stimulus's noise. What
-varies between repeats has that noise and no signal, so it shows whether this is happening, and
-gives the matrix that undoes it.
+varies between repeats has that noise and no signal, so it gives the matrix that undoes it.
+
+That matrix does not see the features, so permuting them stays a valid test. Nor is it shrunk
+towards the identity: noise too weak to tell from sampling error still doubles false positives.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from voxlex_jobs.patterns.arrays import Columns, Floats, filled, run_mean
+from voxlex_jobs.patterns.arrays import Columns, Floats, filled, measured, run_mean
 from voxlex_jobs.patterns.load import Patterns
 
-#: Noise follows the features if it does so by this many standard deviations of chance.
-ALIGNED = 2
-_SHUFFLES = 200
 
+def whitener(response: Floats) -> Floats:
+    """The inverse square root of the correlation between the stimuli's noise.
 
-def noise_correlation(response: Floats) -> Floats:
-    """The correlation over voxels of what varies between repeats.
-
-    (run, stimulus, voxel) → (stimulus, other). A stimulus without repeats correlates with none.
+    (run, stimulus, voxel) → (stimulus, other). Of all the matrices that undo a correlation, this is
+    the nearest to the identity. A stimulus without repeats correlates with none.
     """
     residuals, present = filled(response - run_mean(response))
-    present &= present.sum(axis=0) > 1
-    counts = np.maximum(present.sum(axis=1), 1)[:, None, None]
-    residuals -= residuals.sum(axis=1, keepdims=True) / counts
-    residuals[~present] = 0
+    counts = present.sum(axis=0)
+    repeated, identity = counts > 1, np.eye(len(counts))
+    if repeated.sum() < 2:
+        return identity
+    # Summed products of residuals, over this, estimate the covariance of two means over runs.
+    together = present.T.astype(np.float64) @ present
+    divisor = np.maximum(np.outer(counts - 1, counts - 1) + together - 1, 1)
+    centring = np.diag(repeated) - np.outer(repeated, repeated) / repeated.sum()
+    # With about as few samples as stimuli, the smallest eigenvalues are near 0 by chance.
+    samples = (counts[repeated].mean() - 1) * response.shape[2]
+    floor = max(0.01, 1 / (1 + 8 * samples / repeated.sum()))
+
     # Voxels count equally once whitened, so that a few noisy ones cannot decide. Weighing them by
     # their raw noise would play down those that share the most, so the weights are refined.
-    correlation: Floats = np.eye(response.shape[1])
+    matrix: Floats = identity
     for _ in range(3):
-        white = whitener(correlation) @ residuals
+        white = matrix @ centring @ residuals
         lengths = np.sqrt(np.einsum("rsv,rsv->v", white, white))
         residuals /= np.where(lengths > 0, lengths, np.inf)
-        covariance = sum(run @ run.T for run in residuals)
-        spread = np.sqrt(np.diagonal(covariance))
-        spread = np.where(spread > 0, spread, np.inf)
+        covariance = centring @ (sum(run @ run.T for run in residuals) / divisor) @ centring
+        spread = np.sqrt(np.where(covariance.diagonal() > 0, covariance.diagonal(), np.inf))
         correlation = covariance / spread / spread[:, None]
         np.fill_diagonal(correlation, 1)
-    return correlation
-
-
-def alignment(correlation: Floats, features: Floats, *, seed: int = 0) -> float:
-    """How far noise correlation follows the inner products of centred features, as a z score."""
-    shared, gram = correlation - np.eye(len(correlation)), features @ features.T
-    rng = np.random.default_rng(seed)
-    orders = (rng.permutation(len(gram)) for _ in range(_SHUFFLES))
-    chance = np.array([np.vdot(shared, gram.take(o, axis=0).take(o, axis=1)) for o in orders])
-    return float((np.vdot(shared, gram) - chance.mean()) / max(chance.std(), 1e-9))
-
-
-def whitener(correlation: Floats) -> Floats:
-    """The inverse square root: of all the matrices that undo a correlation, the nearest to I."""
-    # Taking out each run's mean left no variance along the constant. This puts it back.
-    values, vectors = np.linalg.eigh(correlation + 1 / len(correlation))
-    matrix: Floats = vectors / np.sqrt(np.maximum(values, 0.01)) @ vectors.T
+        # Centring left no variance along the constant. The second term puts it back.
+        values, vectors = np.linalg.eigh(correlation + 1 / len(correlation))
+        matrix = vectors / np.sqrt(np.maximum(values, floor)) @ vectors.T
     return matrix
 
 
 def whiten(response: Floats, matrix: Floats) -> Floats:
-    """Apply a `whitener` to each run of (run, stimulus, voxel), about that run's mean."""
-    values, present = filled(response)
-    for run, has in zip(values, present, strict=True):
-        if has.any():
-            mean = run[has].mean(axis=0)
-            run[has] = matrix[np.ix_(has, has)] @ (run[has] - mean) + mean
+    """Apply a `whitener` to each run of (run, stimulus, voxel), about that run's mean.
+
+    Where runs lack stimuli, their rows stay NaN, and the mean over runs is still whitened exactly.
+    """
+    mean, present = run_mean(response), measured(response)
+    seen = present.any(axis=0)
+    level = np.outer(seen, seen) / seen.sum()
+    about_mean = matrix @ (np.diag(seen) - level) + level
+    values: Floats = about_mean @ np.nan_to_num(response - mean, copy=False)
     values[~present] = np.nan
+    values += about_mean @ np.nan_to_num(mean) - run_mean(values)
     return values.astype(response.dtype)
 
 
