@@ -118,7 +118,7 @@ def test_subjects_with_different_stimuli_are_joined_by_label(two_subjects):
 def test_the_heat_map_is_ordered_by_category(two_subjects):
     (_, heat), (_, scatter) = RDMS.figures(two_subjects)
     order = sorted(range(10), key=lambda n: n % 3)
-    expected = load_rdms(two_subjects).mean()[0][np.ix_(order, order)]
+    expected = mean_rdms(two_subjects)[1]["all"][np.ix_(order, order)]
     np.testing.assert_allclose(heat.axes[0].images[0].get_array().filled(0), expected)
     assert [text.get_text() for text in scatter.legends[0].texts] == ["$0$", "$1$", "$2$"]
 
