@@ -69,11 +69,16 @@ def test_values_are_what_nibabel_reads(tmp_path, kind, name, dtype, endian):
         {"scl_slope": np.nan},
         {"scl_slope": 2.5, "scl_inter": -3},
         {"sform_code": 0, "qform_code": 1},
-        {"vox_offset": 0},
     ],
 )
 def test_odd_headers_are_read_as_nibabel_reads_them(plain, fields):
     assert_like_nibabel(patched(plain, **fields))
+
+
+@pytest.mark.parametrize("offset", [0, 348])
+def test_values_never_start_inside_the_header(plain, offset):
+    image = open_image(patched(plain, vox_offset=offset))
+    np.testing.assert_array_equal(np.stack([*image.read(range(3))], -1), VALUES)
 
 
 def test_positions_in_metres_become_millimetres(plain):

@@ -166,6 +166,9 @@ def _read_header(path: Path, *, pair: bool) -> Any:
     for kind in kinds:
         if kind.may_contain_header(block):
             header = kind(block[: kind.sizeof_hdr], check=False)
+            # nifti1.h: in a .nii file, a smaller offset means that the data follow the header.
+            if not pair and header["vox_offset"] < kind.single_vox_offset:
+                header["vox_offset"] = kind.single_vox_offset
             try:
                 header.check_fix(logger=_Silent(), error_level=40)
             except Exception as error:
