@@ -35,11 +35,12 @@ def slices(masks):
 
 
 def test_read_atlas_is_pinned(run, tmp_path):
-    assert ReadAtlas.version == 1
+    assert ReadAtlas.version == 2
     image, labels = map(str, save(tmp_path))
     step = {"job": "read.atlas", "image": image, "labels": labels, "regions": "lobes"}
     lobes = run({"a": step}).results("a")
-    expected = {"frontal": [], "parietal": [0], "temporal": [], "occipital": [1, 2], "other": [3]}
+    expected = {"frontal": [], "parietal": [0], "temporal": [], "occipital": [1, 2]}
+    expected["other"] = [3, 4]  # The insula, and a slice with no label.
     assert check_regions(lobes, DATA) == list(expected)
     with collect_notes():
         assert slices(region_masks(lobes, DATA, VOXELS)) == expected
@@ -55,6 +56,11 @@ def test_read_atlas_is_pinned(run, tmp_path):
             check_regions(lobes, grid)
         with pytest.raises(InputError, match=message):
             region_masks(lobes, grid, VOXELS)
+
+
+def test_unlabelled_voxels_are_not_in_a_users_own_region_called_other(tmp_path):
+    atlas = read_atlas(*save(tmp_path), regions={"other": "Insula"})
+    assert slices(atlas.masks(DATA, VOXELS)) == {"other": [3]}
 
 
 def test_a_space_in_the_images_name_is_believed(run, tmp_path):
@@ -128,7 +134,8 @@ def test_aal_over_mitchells_real_voxels(shared):
     counts = {name: member.sum() for name, member in atlas.regions.items()}
     assert counts == {"frontal": 28, "parietal": 14, "temporal": 12, "occipital": 14, "other": 48}
     real = pd.read_csv(data / "mitchell2008/geometry/sub-P1_voxels.tsv.gz", sep="\t")
-    real = real[real.aal != "Not_labelled"]
     voxels = np.ravel_multi_index((real.i - 1, real.j - 1, real.k - 1), GRID.shape)
+    assert (sum(atlas.masks(GRID, voxels).values()) == 1).all()
     # Their names come from another AAL volume. With left and right swapped, almost none agree.
-    assert (real.aal == atlas.names_at(GRID.world(voxels))).mean() > 0.75
+    agree = real.aal == atlas.names_at(GRID.world(voxels))
+    assert agree[real.aal != "Not_labelled"].mean() > 0.75

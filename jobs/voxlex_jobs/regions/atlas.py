@@ -12,7 +12,7 @@ from voxlex_jobs.inputs.grids import Grid, match_volume, require_same_space
 from voxlex_jobs.inputs.labels import repeated
 from voxlex_jobs.inputs.nifti import open_image
 from voxlex_jobs.inputs.tables import Table, read_table
-from voxlex_jobs.regions.presets import Regions, group_labels
+from voxlex_jobs.regions.presets import OTHER, Regions, group_labels
 
 MAX_LABELS = 10_000
 #: A region with fewer voxels in a subject's data is reported.
@@ -27,7 +27,7 @@ class Atlas:
     """`volume` lies on `grid` and holds 0 for no label, or n + 1 for the label `names[n]`.
 
     `values[n]` is that label's value in the original image, and `regions[name][n]` says whether
-    it belongs to a region.
+    it belongs to a region. Voxels with no label belong to the region `rest`, if there is one.
     """
 
     grid: Grid
@@ -35,6 +35,7 @@ class Atlas:
     names: list[str]
     values: list[int]
     regions: dict[str, NDArray[np.bool_]]
+    rest: str | None = None
 
     def masks(self, grid: Grid, voxels: ArrayLike) -> dict[str, NDArray[np.bool_]]:
         """For each region, which of the `voxels` of a subject's `grid` lie in it.
@@ -43,7 +44,10 @@ class Atlas:
         """
         require_same_space(self.grid.space, grid.space, name="The atlas")
         labels = match_volume(self.volume, self.grid, grid, voxels, name="The atlas")
-        masks = {name: np.append(False, member)[labels] for name, member in self.regions.items()}
+        masks = {
+            name: np.append(name == self.rest, member)[labels]
+            for name, member in self.regions.items()
+        }
         sizes = {name: int(mask.sum()) for name, mask in masks.items()}
         if empty := [name for name, size in sizes.items() if not size]:
             note("empty region", f"No voxel of the data lies in {some(empty, 30)}.")
@@ -92,7 +96,9 @@ def read_atlas(
     names = [named.get(value, str(value)) for value in values]
     positions = np.zeros(opened.grid.shape, dtype=np.uint16)
     positions[inside] = np.searchsorted(values, labelled) + 1
-    return Atlas(opened.grid, positions, names, values, group_labels(names, values, regions))
+    members = group_labels(names, values, regions)
+    rest = OTHER if regions == "lobes" else None
+    return Atlas(opened.grid, positions, names, values, members, rest)
 
 
 def read_label_names(path: Path) -> dict[int, str]:

@@ -18,7 +18,7 @@ Patterns = Annotated[list[str | int], Field(min_length=1)] | str | int
 class ReadAtlas(Job):
     """Regions from a label image on any grid. Later steps match it in world coordinates."""
 
-    version = 1
+    version = 2
     gives = "regions"
 
     image: File

@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 class RegionsKind(Kind):
     """`atlas(x, y, z)` on its own grid: 0, or a position along `label` counted from 1.
 
-    `member(region, label)` says which labels make up a region.
+    `member(region, label)` says which labels make up a region. The attribute `rest`, if there is
+    one, names the region that also takes the voxels with no label.
     """
 
     brief = ("region", "n_labels", "volume_ml")
@@ -43,7 +44,7 @@ def regions_output(atlas: Atlas, *, methods: str = "") -> Output:
             "label": np.array(atlas.values),
             "name": (("label",), atlas.names),
         },
-        attrs=atlas.grid.attrs(),
+        attrs=atlas.grid.attrs() | ({"rest": atlas.rest} if atlas.rest else {}),
         metrics={"regions": len(member), "labels": len(names)},
         tables={
             "regions": {

@@ -28,7 +28,8 @@ def check_regions(regions: Results, grid: Grid | None) -> list[str]:
 def load_atlas(result: Result) -> Atlas:
     regions = dict(zip(result.read("region"), result.read("member"), strict=True))
     names, values = list(result.read("name")), result.read("label").tolist()
-    return Atlas(Grid.from_attrs(result.attrs), result.read("atlas"), names, values, regions)
+    grid, rest = Grid.from_attrs(result.attrs), result.attrs.get("rest")
+    return Atlas(grid, result.read("atlas"), names, values, regions, rest)
 
 
 def region_masks(

@@ -10,7 +10,7 @@ from voxlex.problems import InputError, note, some, suggest
 from voxlex_jobs.inputs.labels import fold
 
 #: Ruan et al. (2016) give no table of lobes, and published ones differ. `OFC*` is how AAL2 and
-#: AAL3 name the orbital parts of `Frontal_*`. All other labels make up the region `other`.
+#: AAL3 name the orbital parts of `Frontal_*`. All other voxels make up the region `other`.
 LOBES = {
     "frontal": (
         *("Frontal_*", "Precentral", "Rolandic_Oper", "Supp_Motor_Area"),
@@ -26,6 +26,8 @@ LOBES = {
 #: Endres et al. (2012).
 ENDRES = {"IT": ("Temporal_Inf", "Fusiform", "ParaHippocampal"), "V1": ("Calcarine",)}
 PRESETS = {"lobes": LOBES, "endres": ENDRES}
+#: With the four lobes it covers every voxel, even unlabelled ones: Ruan's Table 2 sums to 100%.
+OTHER = "other"
 
 Regions = str | Mapping[str, Sequence[str | int] | str | int] | None
 
@@ -82,4 +84,4 @@ def _preset(names: Sequence[str], preset: str) -> dict[str, NDArray[np.bool_]]:
         )
     if empty := [region for region, member in members.items() if not member.any()]:
         note("empty region", f"No label of the atlas belongs to {some(empty)}.")
-    return {**members, "other": ~anywhere} if preset == "lobes" else members
+    return {**members, OTHER: ~anywhere} if preset == "lobes" else members
