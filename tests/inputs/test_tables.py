@@ -107,6 +107,8 @@ def test_labels_stay_as_typed(read):
     ("text", "columns"),
     [
         ("sun\tmoon\t50.0\ncar\tbus\t3\n", ("column 1", "column 2", "column 3")),
+        ("sun,5,7,\ncar,1,4,3\n", ("column 1", "column 2", "column 3", "column 4")),
+        ("sun\t5\t7\t\ncar\t1\t4\t3\n", ("column 1", "column 2", "column 3", "column 4")),
         ("sun moon 50.0\ncar bus 3\n", ("column 1", "column 2", "column 3")),
         ("# A set\nsun\tmoon\t50.0\ncar\tbus\t3\n", ("column 1", "column 2", "column 3")),
         (

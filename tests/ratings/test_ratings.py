@@ -48,6 +48,12 @@ FORMS = {
     .replace("ant,cup,r1", "ANT,cup,r1"),
     "long, no header": csv(LONG, header=False),
     "long, rater first, no header": csv(LONG.iloc[:, [2, 0, 1, 3]], header=False),
+    "long, numbered raters, no header": csv(LONG.assign(rater=LONG.index // 4), header=False),
+    "long, numbered raters first, no header": csv(
+        LONG.assign(rater=LONG.index // 4).iloc[:, [2, 0, 1, 3]], header=False
+    ),
+    "wide, row numbers, no header": WIDE.to_csv(header=False),
+    "averaged, row numbers, no header": WIDE.iloc[:, :2].assign(x=TRIMMED).to_csv(header=False),
     "long, numbered subjects": csv(LONG.assign(rater=LONG.index // 4, rt=0.5)),
     "averaged": csv(WIDE.iloc[:, :2].assign(sd=1.5, mean=TRIMMED)),
     "averaged, no header": csv(WIDE.iloc[:, :2].assign(x=TRIMMED), header=False, sep=" "),
@@ -101,6 +107,8 @@ def test_what_could_be_misread_is_refused(read):
     with pytest.raises(InputError, match="rating_columns"):
         read(norms)
     assert read(norms, rating_columns=["imageability"])[1] == [6.1, 5.5]
+    with pytest.raises(InputError, match="rating_columns"):
+        read("ant,bee,7.5,1.2\nant,cup,1.5,0.8\n")
     with pytest.raises(InputError, match=r"read\.rdms"):
         read("word,a,b\na,1,2\nb,2,1\n")
     with pytest.raises(InputError, match="line 3, column 'rating': 'high' is not a number"):

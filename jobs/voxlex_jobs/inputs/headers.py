@@ -28,6 +28,11 @@ def find_header(
     rows = [sheet.cells(row) for row in range(first, min(first + count, len(sheet.rows)))]
     widths = sorted(map(len, rows[len(rows) // 2 :]))
     usual = widths[len(widths) // 2]
+    for index, row in enumerate(rows):
+        # Data whose last values are missing are no title, though they end as early as one.
+        valued = 2 < len(row) < usual and is_text(row[0]) and not any(map(is_text, row[2:_GLANCE]))
+        if valued and sheet.rows[first + index].count(sheet.separator) + 1 >= usual:
+            row.extend([""] * (usual - len(row)))
     # A title fills one cell, or is narrower than the table.
     wide = (i for i, row in enumerate(rows) if len(row) >= usual and _filled(row) >= min(usual, 2))
     top = next(wide, 0)

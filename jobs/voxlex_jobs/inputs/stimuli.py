@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from voxlex.problems import InputError, note, some
-from voxlex_jobs.inputs.labels import natural_key, natural_sorted
+from voxlex_jobs.inputs.labels import fold, natural_key, natural_sorted
 from voxlex_jobs.inputs.numbers import is_number, is_text
 from voxlex_jobs.inputs.tables import Table, read_table
 
@@ -31,6 +31,8 @@ def read_stimulus_table(
     In a `square` table the other columns are named after stimuli, which may be any words.
     """
     table = read_table(path, header=header, expect=(*STIMULUS_COLUMNS[:6], "category"))
+    if not table.has_header and len(table) and _starts_with_names(table):
+        table = read_table(path)
     if not len(table) or len(table.columns) < 2:
         raise InputError(
             f"{path} has {len(table):,} rows and {len(table.columns)} columns. It needs a row for "
@@ -56,6 +58,23 @@ def read_stimulus_table(
         note("table layout", f"{table.place(len(table) - 1)} sums up the rows, and was skipped.")
         table = table.head(len(table) - 1)
     return table, label, others
+
+
+def _starts_with_names(table: Table) -> bool:
+    """Whether a first row that is shaped like the others is a header all the same.
+
+    "Object" can be a stimulus, so it must be beside words alone, or beside whole numbers that
+    name columns of fractions.
+    """
+    cells = list(table.row(0).values())
+    rest = [cell for cell in cells if fold(cell) not in STIMULUS_COLUMNS]
+    if len(rest) == len(cells):
+        return False
+    if len(set(rest)) == len(rest) and all(map(str.isdigit, rest)):
+        below = table.row(len(table) - 1).values()
+        fractions = sum(is_number(cell) and not cell.lstrip("-").isdigit() for cell in below)
+        return 2 * fractions > len(rest)
+    return all(map(is_text, rest))
 
 
 def numeric_matrix(

@@ -60,11 +60,13 @@ def find_layout(
     stimuli = stimuli or _stimulus_columns(table, free, words)
     if not stimuli and is_row_counter(table):
         stimuli = [table.columns[0]]
-    if rater is None:
-        others = (column for column in words if column not in stimuli)
-        rater = next((column for column in others if _is_rater(table, stimuli, column)), None)
     counters = {table.find(name) for name in _COUNTERS}
     numbers = [c for c in free if c not in (*stimuli, *words, *counters) and any(table.text(c))]
+    codes = [] if table.has_header or not stimuli else _codes(table, stimuli, numbers)
+    if rater is None:
+        others = (column for column in (*words, *codes) if column not in stimuli)
+        rater = next((column for column in others if _is_rater(table, stimuli, column)), None)
+    numbers = [column for column in numbers if column not in codes]
     ratings = ratings or _rating_columns(table, stimuli, numbers, long=rater is not None)
     if not stimuli or not ratings:
         raise InputError(
@@ -106,6 +108,15 @@ def _stimulus_columns(table: Table, free: list[str], words: list[str]) -> list[s
     return labels[:1]
 
 
+def _codes(table: Table, stimuli: list[str], numbers: list[str]) -> list[str]:
+    """In a table with no header, a first column of numbers that counts rows or names raters."""
+    if len(numbers) < 2 or not all(map(str.isdigit, table.cells(numbers[0]))):
+        return []
+    place = table.columns.index
+    leads = place(numbers[0]) < min(map(place, stimuli)) < place(numbers[1])
+    return numbers[:1] if leads or _is_rater(table, stimuli, numbers[0]) else []
+
+
 def _is_rater(table: Table, stimuli: list[str], column: str) -> bool:
     """Whether a column is what tells apart the rows of items that are nearly all repeated."""
     items = list(zip(*map(table.cells, stimuli), strict=True))
@@ -127,7 +138,9 @@ def _rating_columns(
             topic="table layout",
         )
     # Several columns are raters if they are numbered, or hold the whole numbers that people give.
-    numbered = len({re.sub("[0-9]+", "", name_key(column)) for column in numbers}) == 1
+    # Two columns with no names may as well be a mean and its deviation.
+    stems = {re.sub("[0-9]+", "", name_key(column)) for column in numbers}
+    numbered = len(stems) == 1 and (table.has_header or len(numbers) > 2)
     if not numbered and (long or any(_STATISTIC.search(column.lower()) for column in numbers)):
         raise _unclear(table, numbers)
     values = table.matrix(numbers)
