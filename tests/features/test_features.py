@@ -5,6 +5,8 @@ import tracemalloc
 import numpy as np
 import pytest
 from gensim.models import KeyedVectors
+from hypothesis import given
+from hypothesis import strategies as st
 
 from voxlex.problems import InputError, collect_notes
 from voxlex_jobs.features import job
@@ -59,6 +61,19 @@ def test_a_table_may_have_no_header(table):
     assert read_feature_table(table).values.tolist() == [[3, 4], [1, 2]]
 
 
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("item,101,205,310\nb,0.5,1.5,2.5\na,1.5,0.5,3.5\n", ["101", "205", "310"]),
+        ("Name,kind\nb,tool\na,ant\n", ["kind=ant", "kind=tool"]),
+    ],
+)
+def test_a_header_that_looks_like_its_rows_is_no_stimulus(table, text, names):
+    table.write_text(text)
+    features = read_feature_table(table)
+    assert (features.stimuli, features.names) == (["a", "b"], names)
+
+
 def save(path, words=WORDS, vectors=VECTORS, **options):
     model = KeyedVectors(vectors.shape[1])
     model.add_vectors(words, vectors)
@@ -85,6 +100,31 @@ def test_every_format_that_gensim_writes_is_read_both_ways(tmp_path, name, optio
     assert whole.stimuli == [word for block in blocks for word in block.stimuli] == WORDS
     np.testing.assert_array_equal(whole.values, VECTORS)
     np.testing.assert_array_equal(np.vstack([block.values for block in blocks]), VECTORS)
+
+
+SPELLINGS = st.builds(
+    str.format,
+    st.sampled_from(["{!r}", "{:.4f}", "{:+.9g}", "{:.20E}", "{:08.0f}", "{:#.0f}"]),
+    st.floats(-1e38, 1e38) | st.floats(-1e-37, 1e-37) | st.just(np.nan),
+).filter(lambda cell: "0nan" not in cell)
+ODD_WORDS = st.text("a1#\"',;\t\xa0\x85\u2028é猫", min_size=1, max_size=4)
+
+
+@given(
+    st.lists(st.tuples(ODD_WORDS, SPELLINGS, SPELLINGS), min_size=1, max_size=5),
+    st.sampled_from(["\n", " \n", "\r\n"]),
+)
+def test_both_decoders_agree_with_gensim_on_odd_text(tmp_path_factory, rows, ending):
+    path = tmp_path_factory.mktemp("vectors") / "odd.vec"
+    lines = [f"{len(rows)} 2", *map(" ".join, rows)]
+    path.write_bytes("".join(line + ending for line in lines).encode())
+    theirs = KeyedVectors.load_word2vec_format(path)
+    words = list(theirs.key_to_index)
+    file = open_vectors(path)
+    with collect_notes():
+        for ours in (read_vectors(file), *stream_vectors(file, rows=9)):
+            assert ours.stimuli == words
+            np.testing.assert_array_equal(ours.values, theirs[words])
 
 
 def test_oddities_of_published_files(tmp_path):

@@ -105,7 +105,7 @@ def read_vectors(file: VectorFile, words: Sequence[str] | None = None) -> Featur
 
 
 def stream_vectors(file: VectorFile, *, rows: int) -> Generator[Features, None, None]:
-    """Every vector, `rows` at a time. NumPy decodes them: gensim takes minutes per gigabyte."""
+    """Every vector, `rows` at a time. NumPy decodes them, since gensim cannot stream."""
     source = _first_of_each(file, records(file))
     while block := list(islice(source, rows)):
         raw = [values for _, values in block]
@@ -121,13 +121,14 @@ def stream_vectors(file: VectorFile, *, rows: int) -> Generator[Features, None, 
 
 def records(file: VectorFile) -> Iterator[Record]:
     """Each word with its values as they are in the file."""
-    count = size = 0
-    limit = expansion_limit(file.path, MAX_FILE_BYTES)
+    count = size = limit = 0
     with open_bytes(file.path) as stream:
         if file.count is not None:
             stream.readline(_MAX_LINE_BYTES)
         for word, values in (_binary if file.binary else _text)(file, stream):
             size += len(word) + len(values) + 64
+            if size > limit:
+                limit = expansion_limit(file.path, MAX_FILE_BYTES, so_far=stream)
             if size > limit or count == MAX_WORDS:
                 raise _too_large(file)
             if values:

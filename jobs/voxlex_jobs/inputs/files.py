@@ -1,5 +1,6 @@
 """Opening a user's file, gzipped or not, so that every way of failing has a clear message."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -79,9 +80,14 @@ def refuse_pickle(path: Path, start: bytes = b"") -> None:
         )
 
 
-def expansion_limit(path: Path, most: int) -> int:
-    """How many bytes a compressed file may give before it is taken to expand without end."""
-    return min(most, max(SMALL_BYTES, MAX_EXPANSION * path.stat().st_size))
+def expansion_limit(path: Path, most: int, *, so_far: BinaryIO | None = None) -> int:
+    """How many bytes a compressed file may give before it is taken to expand without end.
+
+    Given the open stream as `so_far`, only the part that has been read counts, so that a slow
+    parser refuses a long file as soon as a short one.
+    """
+    size = path.stat().st_size if so_far is None else os.lseek(so_far.fileno(), 0, os.SEEK_CUR)
+    return min(most, max(SMALL_BYTES, MAX_EXPANSION * size))
 
 
 def read_text(path: Path) -> str:
