@@ -1,14 +1,13 @@
 """NIfTI images of any result with voxels, each with a JSON sidecar.
 
 Time, stimuli and regions become volumes. Every other dimension and label, such as subject, run,
-model or contrast, becomes a part of the file's name.
+model or contrast, becomes a part of a file's name, and volumes in the file that was asked for.
 """
 
 import json
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from pathlib import Path
@@ -40,30 +39,36 @@ class Image:
     #: The result whose grid, voxels and attrs it has.
     source: Result
     sidecar: Mapping[str, Any] = field(default_factory=dict)
+    #: The labels that tell its volumes apart.
+    volumes: Sequence[Mapping[str, Any]] = ({},)
+
+    @property
+    def grid(self) -> Grid:
+        return Grid.from_attrs(self.source.attrs)
 
 
 def write_nifti(
-    values: ArrayLike,
-    voxels: ArrayLike,
+    parts: Iterable[tuple[ArrayLike, ArrayLike]],
     grid: Grid,
     path: Path,
     *,
+    volumes: int = 1,
+    mask: bool = False,
     background: float = np.nan,
     seconds: float | None = None,
     t_dof: float | None = None,
 ) -> None:
-    """Write (voxel,) or (volume, voxel) at the flat indices `voxels` of `grid`.
+    """Write parts with `volumes` in all: (voxel,) or (volume, voxel), and flat indices in `grid`.
 
-    Booleans become 0 and 1 in bytes, and all else float32 with `background` at other voxels.
+    A `mask` is 0 and 1 in bytes, and all else float32 with `background` at other voxels.
     `seconds` is the time between volumes, and `t_dof` marks the values as t statistics.
     """
     import nibabel
     from isal import igzip
 
-    data = np.asarray(values)
-    shape = (*grid.shape, *data.shape[:-1])
+    shape = (*grid.shape, volumes) if volumes > 1 or seconds else grid.shape
     header = nibabel.Nifti1Header() if max(shape) < 2**15 else nibabel.Nifti2Header()
-    header.set_data_dtype(np.uint8 if data.dtype == bool else np.float32)
+    header.set_data_dtype(np.uint8 if mask else np.float32)
     header.set_data_shape(shape)
     header.set_sform(grid.affine, _space_code(grid.space))
     axes = grid.affine[:3, :3] / np.linalg.norm(grid.affine[:3, :3], axis=0)
@@ -76,14 +81,15 @@ def write_nifti(
     if t_dof:
         header.set_intent("t test", (t_dof,))
 
-    places = np.ravel_multi_index(tuple(grid.indices(voxels).T), grid.shape, order="F")
-    volume = np.full(grid.size, 0 if data.dtype == bool else background, header.get_data_dtype())
     opener: Any = partial(igzip.IGzipFile, mtime=0) if path.suffix.lower() == ".gz" else open
     with opener(path, "wb") as file:
         header.write_to(file)
-        for row in np.atleast_2d(data):
-            volume[places] = row
-            file.write(volume.data)
+        for values, voxels in parts:
+            places = np.ravel_multi_index(tuple(grid.indices(voxels).T), grid.shape, order="F")
+            volume = np.full(grid.size, 0 if mask else background, header.get_data_dtype())
+            for row in np.atleast_2d(values):
+                volume[places] = row
+                file.write(volume.data)
 
 
 def export_nifti(results: Results, path: Path) -> None:
@@ -95,34 +101,55 @@ def export_nifti(results: Results, path: Path) -> None:
 
 
 def write_images(images: list[Image], path: Path) -> None:
-    """Write images and their sidecars beside `path`, under BIDS-derivative names.
+    """Write the main variable to `path`, and all images beside it under BIDS-derivative names.
 
-    `path` itself is the image of the main variable if there is only one. Otherwise its name is
-    the `desc` of them all, so that several steps can share a folder.
+    Several images of the main variable become the volumes of `path`, which is left out only if
+    their grids differ. Its name is the others' `desc`, so that several steps can share a folder.
     """
     if not images:
         raise InputError("This step has no values at voxels. Export it as a table or as NetCDF.")
     extension = ".nii.gz" if path.name.lower().endswith(".gz") else ".nii"
-    counts = Counter(image.variable for image in images)
-    main = next((name for name in _PREFERRED if name in counts), images[0].variable)
-    asked, words = path.name[: -len(extension)], _Words()
+    variables = {image.variable for image in images}
+    variable = next((name for name in _PREFERRED if name in variables), images[0].variable)
+    main = [image for image in images if image.variable == variable]
+    asked, words, grid = path.name[: -len(extension)], _Words(), main[0].grid
+    if all(grid.same_as(image.grid) for image in main):
+        _write(main, path, asked)
     for image in images:
-        grid = Grid.from_attrs(image.source.attrs)
-        alone = image.variable == main and counts[main] == 1
-        stem = asked if alone else _bids_stem(image, grid, asked, words)
-        is_bold = image.variable == "bold"
-        write_nifti(
-            image.load(),
-            image.source.read("voxel"),
-            grid,
-            path if alone else path.with_name(stem + extension),
-            background=0 if is_bold else np.nan,
-            seconds=image.sidecar.get("RepetitionTime"),
-            t_dof=image.sidecar.get("DegreesOfFreedom"),
-        )
-        about = {"Variable": image.variable, "Labels": image.labels, "Space": grid.space}
-        text = json.dumps({**about, **image.sidecar}, indent=2, ensure_ascii=False)
-        path.with_name(f"{stem}.json").write_text(text + "\n", encoding="utf-8")
+        if image.variable != variable or len(main) > 1:
+            stem = _bids_stem(image, asked, words)
+            _write([image], path.with_name(stem + extension), stem)
+
+
+def _write(images: Sequence[Image], path: Path, stem: str) -> None:
+    """One variable's images on one grid as one file, and a sidecar of what they have in common."""
+    first = images[0]
+    volumes = [{**image.labels, **volume} for image in images for volume in image.volumes]
+    about: dict[str, Any] = {"Variable": first.variable, "Space": first.grid.space}
+    about |= _common([{"Labels": image.labels, **image.sidecar} for image in images])
+    stored = first.source.manifest["arrays"].get(first.variable)
+    write_nifti(
+        ((image.load(), image.source.read("voxel")) for image in images),
+        first.grid,
+        path,
+        volumes=len(volumes),
+        mask=stored is not None and stored["dtype"] == "bool",
+        background=0 if first.variable == "bold" else np.nan,
+        seconds=about.get("RepetitionTime"),
+        t_dof=about.get("DegreesOfFreedom"),
+    )
+    if len(images) > 1:
+        about["Volumes"] = volumes
+    text = json.dumps(about, indent=2, ensure_ascii=False)
+    path.with_name(f"{stem}.json").write_text(text + "\n", encoding="utf-8")
+
+
+def _common(records: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    return {
+        name: value
+        for name, value in records[0].items()
+        if all(record.get(name) == value for record in records)
+    }
 
 
 def stored_images(result: Result) -> Iterator[Image]:
@@ -140,6 +167,7 @@ def stored_images(result: Result) -> Iterator[Image]:
             sidecar |= {"VolumeDimension": stacked[0], "VolumeLabels": _labels(result, stacked[0])}
         if variable == "t":
             sidecar["DegreesOfFreedom"] = result.attrs.get("dof")
+        volumes = [{dim: label} for dim in stacked for label in _labels(result, dim)] or [{}]
         for index in np.ndindex(*map(len, named.values())):
             at = dict(zip(named, index, strict=True))
             labels = {
@@ -147,7 +175,8 @@ def stored_images(result: Result) -> Iterator[Image]:
                 **result.sweep,
                 **{dim: named[dim][n] for dim, n in at.items()},
             }
-            yield Image(variable, labels, partial(_read, result, variable, at), result, sidecar)
+            load = partial(_read, result, variable, at)
+            yield Image(variable, labels, load, result, sidecar, volumes)
 
 
 def contrast_images(results: Results) -> Iterator[Image]:
@@ -229,10 +258,10 @@ def _entities(labels: Mapping[str, Any]) -> Iterable[tuple[str, Any]]:
         yield "sub" if name == "subject" else _camel(name).lower(), label
 
 
-def _bids_stem(image: Image, grid: Grid, asked: str, words: _Words) -> str:
+def _bids_stem(image: Image, asked: str, words: _Words) -> str:
     entities = dict(_entities(image.labels))
-    if grid.space != "unknown":
-        entities["space"] = grid.space
+    if (space := image.grid.space) != "unknown":
+        entities["space"] = space
     order = [key for key in _ENTITIES if key in entities]
     order += [key for key in entities if key not in _ENTITIES]
     parts = [f"{key}-{words(key, entities[key])}" for key in order]
