@@ -49,6 +49,13 @@ def unequal_spread(rng, **options):
     return noise(rng, SUBJECTS) * (1 + 0.5 * group[:, None]), {"tested": group, **options}
 
 
+def lopsided(rng, *, spread=1.0, skewed=False):
+    group, errors = np.arange(25) < 5, noise(rng, 25)
+    if skewed:
+        errors = np.exp(0.3 * errors / errors.std())
+    return errors * np.where(group, spread, 1)[:, None], {"tested": group}
+
+
 def searchlights(rng):
     """16 stimuli in 4 blocks, whose members share noise within a run, against the block model."""
     category = np.arange(16) // 4
@@ -70,12 +77,14 @@ STUDIES = {
     "Searchlights across runs on category-blocked noise": searchlights,
     "Two samples, the 6 with 1.5 times the spread": unequal_spread,
     "The same with `equal_variance = true`": lambda rng: unequal_spread(rng, equal_variance=True),
+    "Two samples of 5 and 20, with skewed errors": lambda rng: lopsided(rng, skewed=True),
+    "Two samples of 5 and 20, the 5 with twice the spread": lambda rng: lopsided(rng, spread=2),
 }
 
 
 def main(rows, count=600):
     low, high = np.array(stats.binom.interval(0.95, count, 0.05)) / count
-    print(f"{count:,} simulated studies a row, of {SUBJECTS} subjects and {len(IJK)} voxels.")
+    print(f"{count:,} simulated studies a row, of {len(IJK)} voxels.")
     print(f"A true rate of 5% gives {low:.1%} to {high:.1%} in 95% of such cells.")
     table = Table("Null study", "Maximum t", "TFCE", "FDR")
     for number in rows:

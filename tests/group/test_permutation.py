@@ -1,5 +1,6 @@
 import itertools
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -130,6 +131,31 @@ def test_a_small_group_that_varies_more_is_not_taken_for_a_difference():
     assert errors[1] > 40
 
 
+def test_skewed_errors_in_unequal_groups_are_not_taken_for_a_difference():
+    group, errors = np.arange(25) < 5, 0
+    for seed in range(200):
+        maps = np.random.default_rng(seed).exponential(size=(25, 200))
+        errors += group_test(maps, tested=group, permutations=99, seed=seed).p_fwe.min() <= 0.05
+    assert errors <= 16
+
+
+@pytest.mark.parametrize("ijk", [None, IJK])
+@pytest.mark.parametrize(("first", "second"), [(4, 4), (5, 12)])
+def test_small_and_lopsided_designs_keep_the_greater_p_of_both_nulls(first, second, ijk):
+    group = np.arange(first + second) < first
+    maps = smooth_noise(len(group)) * (1 + group[:, None])
+    options = {"permutations": 150, "alternative": "two-sided", "seed": 0, "tfce_ijk": ijk}
+    flips = PermutationTest(maps, replace(design(len(group), tested=group), guard=None), **options)
+    nulls = [flips.finish([flips.tally(0, 1)])]
+    nulls.append(group_test(maps, tested=group, equal_variance=True, **options))
+    found = group_test(maps, tested=group, **options)
+    for name in ("p", "p_fwe"):
+        np.testing.assert_array_equal(
+            getattr(found, name), np.max([getattr(null, name) for null in nulls], axis=0)
+        )
+    np.testing.assert_allclose(found.p_fdr, stats.false_discovery_control(found.p))
+
+
 def test_few_subjects_give_the_exact_p_of_scipy():
     maps = smooth_noise(8)[:, :20] + 0.8
     result = group_test(maps)
@@ -214,5 +240,8 @@ def test_impossible_tests_are_refused():
         group_test(smooth_noise(1))
     with pytest.raises(InputError, match="Drop the covariate"):
         group_test(smooth_noise(10), tested=group, covariates=1 - group)
+    with pytest.raises(InputError, match=r"3 and 7 subjects.*equal_variance = true"):
+        group_test(smooth_noise(10), tested=np.arange(10) < 7)
+    assert group_test(smooth_noise(10), tested=np.arange(10) < 7, equal_variance=True).dof == 8
     with pytest.raises(InputError, match="No voxel"):
         group_test(np.ones((5, 3)))

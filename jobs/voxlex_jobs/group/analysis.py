@@ -75,6 +75,7 @@ class Analysis:
                 "correction": self.correction,
                 "alpha": self.alpha,
                 "dof": results[0].dof,
+                "both_nulls": self.design.guard is not None,
             },
             metrics={
                 "subjects": len(self.sample.subjects),
@@ -136,6 +137,9 @@ class Analysis:
         draws = "sign flips" if self.design.flips else "permutations of subjects"
         count = f"all {len(test.maxima):,}" if test.exhaustive else f"{self.permutations:,} random"
         controlled = f", controlling for {', '.join(self.covariates)} (Freedman and Lane, 1983)"
+        guarded = "Subjects were also permuted, and the greater p was kept. " * bool(
+            self.design.guard
+        )
         correction = {
             "max": "Family-wise error was controlled at {} for each map by the maximum t "
             "(Nichols and Holmes, 2002).",
@@ -147,5 +151,6 @@ class Analysis:
         }[self.correction].format(self.alpha)
         return (
             f"At each voxel the {what} over {len(self.sample.subjects)} subjects was tested by a "
-            f"{sides} t test with {count} {draws}{controlled * bool(self.covariates)}. {correction}"
+            f"{sides} t test with {count} {draws}{controlled * bool(self.covariates)}. "
+            f"{guarded}{correction}"
         )

@@ -11,6 +11,13 @@ from voxlex.problems import InputError
 Floats = NDArray[np.float64]
 Alternative = Literal["two-sided", "greater", "less"]
 
+#: Unequal groups need this many in the smaller, or its variance is too uncertain to allow for.
+LEAST_GROUP = 5
+#: Sign flips alone are trusted up to this Σw³ of the unit-length tested column, beyond which
+#: skewed errors make them liberal (6 against 10 has 0.13, 5 against 10 has 0.18), and from this
+#: many subjects.
+_MOST_SKEW, _LEAST_SUBJECTS = 0.15, 10
+
 
 @dataclass(frozen=True)
 class Design:
@@ -23,6 +30,8 @@ class Design:
     #: Whether the null comes from flipping signs, or else from reordering subjects. No order moves
     #: the constant in Z, so for reordering it is left out of `basis`.
     flips: bool
+    #: The same model with reordering, where a voxel must pass that test as well.
+    guard: "Design | None" = None
 
     @property
     def dof(self) -> int:
@@ -65,10 +74,11 @@ def design(
     slope beside a constant: the difference between two groups if it holds 1 and 0. `covariates`
     is (subject,) or (subject, covariate); constant and redundant ones cost no degree of freedom.
 
-    Flipping the signs of residuals leaves each subject's variance where it is, and assumes only
-    that errors are independent and symmetric (Winkler et al. 2014). `equal_variance` reorders
-    subjects instead when there is a `tested`. That is exact if they are exchangeable, and far too
-    liberal if a smaller group varies more.
+    Flipping the signs of residuals leaves each subject's variance where it is, and assumes that
+    errors are independent and symmetric (Winkler et al. 2014). Reordering subjects is exact if they
+    are exchangeable, and far too liberal if a smaller group varies more. So a `tested` is flipped,
+    and if it is lopsided or subjects are few, it is reordered too and the greater p counts.
+    `equal_variance` only reorders.
     """
     nuisance = np.zeros((subjects, 0)) if covariates is None else np.array(covariates, np.float64)
     x = np.ones(subjects) if tested is None else np.array(tested, np.float64)
@@ -99,8 +109,22 @@ def design(
             "Drop the covariate that repeats it, or test something that varies.",
             topic="group design",
         )
-    if tested is not None and not equal_variance:
-        span = np.column_stack([np.full(subjects, subjects**-0.5), span])
-    return Design(
-        np.column_stack([own / length, span]), length, tested is None or not equal_variance
-    )
+    own /= length
+    plain = Design(np.column_stack([own, span]), length, flips=tested is None)
+    if tested is None or equal_variance:
+        return plain
+    _require_group_sizes(x)
+    guarded = abs(np.sum(own**3)) > _MOST_SKEW or subjects < _LEAST_SUBJECTS
+    basis = np.column_stack([own, np.full(subjects, subjects**-0.5), span])
+    return Design(basis, length, flips=True, guard=plain if guarded else None)
+
+
+def _require_group_sizes(tested: Floats) -> None:
+    sizes = np.sort(np.unique(tested, return_counts=True)[1])
+    if len(sizes) == 2 and sizes[0] < min(sizes[1], LEAST_GROUP):
+        raise InputError(
+            f"The groups have {sizes[0]} and {sizes[1]} subjects. With fewer than {LEAST_GROUP} in "
+            "the smaller, a difference in spread would pass for a difference in the mean. Add "
+            "subjects, or set equal_variance = true if you know that both groups vary alike.",
+            topic="too few subjects",
+        )

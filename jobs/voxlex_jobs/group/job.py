@@ -79,9 +79,10 @@ class Group(Job):
     indicators."""
 
     equal_variance: bool = False
-    """For `groups` or a `slope`, reorder subjects, as nilearn and FSL do. That is exact if all
+    """For `groups` or a `slope`, only reorder subjects, as nilearn and FSL do. That is exact if all
     subjects vary alike, and gives false findings if they do not. The default flips the signs of
-    residuals, which holds its level either way."""
+    residuals, reorders as well in small or lopsided designs, and refuses unequal groups with fewer
+    than five in the smaller."""
 
     atlas: Annotated[Results, Takes("regions")] | None = None
     """A `read.atlas` step, whose labels name the peaks."""

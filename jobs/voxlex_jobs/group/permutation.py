@@ -45,7 +45,8 @@ class GroupMaps:
     p_fdr: Floats
     #: The enhanced t map, if TFCE was asked for.
     tfce: Floats | None
-    #: The greatest t, or TFCE, of each permutation. The first is the observed one.
+    #: The greatest t, or TFCE, of each permutation. The first is the observed one. If subjects
+    #: were both flipped and reordered, these are the flips'.
     maxima: Floats
     dof: int
     #: Whether every possible permutation was used.
@@ -59,6 +60,7 @@ class Tally(NamedTuple):
     reached: Integers
     #: (permutation,): the greatest r, or TFCE.
     maxima: Floats
+    guard: "Tally | None"
 
 
 class PermutationTest:
@@ -105,10 +107,20 @@ class PermutationTest:
         #: The observed r, rounded just as the permuted ones are.
         self.r = self._correlate(slice(0, 1), np.zeros(len(padded), np.int32), keep=True)[1][0]
         self.bar[: len(self.r)] = self._sided(self.r) - _TIE
+        self.guard: PermutationTest | None = None
+        if model.guard is not None:
+            self.guard = PermutationTest(
+                values,
+                model.guard,
+                permutations=permutations,
+                alternative=alternative,
+                seed=seed,
+                tfce_ijk=tfce_ijk,
+            )
 
     def __sizeof__(self) -> int:
         """Dask decides by this whether to move the test or its tasks."""
-        return int(self.strips.nbytes + 64 * len(self.t))
+        return int(self.strips.nbytes + 64 * len(self.t)) * (1 if self.guard is None else 2)
 
     def tally(self, part: int, parts: int) -> Tally:
         """Run one of `parts` equal shares of the permutations, a batch at a time."""
@@ -123,14 +135,17 @@ class PermutationTest:
             if keep:
                 greatest = np.array([np.abs(self._enhance(r, self.two_sided)).max() for r in maps])
             maxima[start : start + size] = greatest
-        return Tally(reached[: len(self.tested)], maxima)
+        guard = None if self.guard is None else self.guard.tally(part, parts)
+        return Tally(reached[: len(self.tested)], maxima, guard)
 
     def finish(self, tallies: Iterable[Tally]) -> GroupMaps:
         """The maps, from every part's tally in order."""
-        reached, parts = np.zeros(len(self.tested), np.int64), []
+        reached, parts, guards = np.zeros(len(self.tested), np.int64), [], []
         for part in tallies:
             reached += part.reached
             parts.append(part.maxima)
+            if part.guard is not None:
+                guards.append(part.guard)
         maxima, p = np.concatenate(parts), reached / len(self.scheme)
         if self.neighbours is None:
             scores = None
@@ -140,6 +155,10 @@ class PermutationTest:
             observed = self._enhance(self.r, True)
             p_fwe = max_statistic(self._sided(observed), maxima, tolerance=_TFCE_TIE)
             scores = self._spread(self.sign * observed)
+        if self.guard is not None:
+            other = self.guard.finish(guards)
+            p = np.maximum(p, other.p[self.tested])
+            p_fwe = np.maximum(p_fwe, other.p_fwe[self.tested])
         return GroupMaps(
             effect=self.effect,
             t=self.t,

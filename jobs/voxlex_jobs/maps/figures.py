@@ -68,7 +68,9 @@ def group_figures(results: Results) -> Figures:
     yield caption, value_slices(t, voxels, grid, label="t")
     yield (
         "The greatest statistic in the brain over permutations. The dashed line is the "
-        "family-wise threshold, and the red one the observed maximum.",
+        "family-wise threshold, and the red one the observed maximum."
+        + " These are sign flips. Voxels also had to pass a test that reorders subjects."
+        * bool(attrs.get("both_nulls")),
         _null_figure(result, names),
     )
 
