@@ -31,16 +31,25 @@ def join_labels(lists: Sequence[Sequence[str]]) -> tuple[list[str], list[Columns
 
 
 def join_spellings(dataset: "xr.Dataset", results: Results) -> "xr.Dataset":
-    """Merge the stimuli of stacked `results` that differ between units only in case or form."""
-    labels = dataset["stimulus"].values.tolist()
-    if len(set(map(fold, labels))) == len(labels):
-        return dataset
-    for old, new in common_spelling(result.read("stimulus") for result in results).items():
-        lost, dataset = dataset.sel(stimulus=old, drop=True), dataset.drop_sel(stimulus=old)
-        for name, values in dataset.data_vars.items():
-            if "stimulus" in values.dims:
-                known = values if values.dtype == bool else values.notnull()
-                dataset[name] = values.where(known | (dataset["stimulus"] != new), lost[name])
+    """Merge the labels of stacked `results` that differ between units only in case or form."""
+    for dim in ("stimulus", "other", "voxel"):
+        if dim not in dataset.coords or dataset[dim].dtype.kind in "iu":
+            continue
+        labels = dataset[dim].values.tolist()
+        if len(set(map(fold, labels))) == len(labels):
+            continue
+        changes = common_spelling(result.read(dim) for result in results)
+        while changes:  # A round merges one other spelling of every label.
+            olds = {new: old for old, new in changes.items()}
+            changes = {old: new for old, new in changes.items() if olds[new] != old}
+            whole, dataset = dataset, dataset.drop_sel({dim: list(olds.values())})
+            kept = dataset[dim].values
+            lost = whole.sel({dim: [olds.get(label, label) for label in kept]})
+            lost = lost.assign_coords({dim: kept})
+            for name, values in dataset.data_vars.items():
+                if dim in values.dims:
+                    known = values if values.dtype == bool else values.notnull()
+                    dataset[name] = values.where(known, lost[name])
     return dataset
 
 

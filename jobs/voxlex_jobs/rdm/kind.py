@@ -12,11 +12,12 @@ from voxlex.job import Output
 from voxlex.kind import Kind
 from voxlex.results import Result, Results
 from voxlex_jobs.patterns.arrays import Floats
-from voxlex_jobs.patterns.join import join_labels
+from voxlex_jobs.patterns.join import join_labels, join_spellings
 from voxlex_jobs.selection.rule import ALL
 
 if TYPE_CHECKING:
     import pandas as pd
+    import xarray as xr
     from matplotlib.figure import Figure
 
 MOST_PANELS = 6
@@ -41,6 +42,9 @@ class RdmsKind(Kind):
     """
 
     quality = ("discriminability",)
+
+    def open(self, results: Results) -> "xr.Dataset":
+        return join_spellings(results.dataset(), results)
 
     def tables(self, results: Results) -> dict[str, "pd.DataFrame"]:
         """One row for each subject, region and pair of stimuli."""
