@@ -57,11 +57,11 @@ def test_the_job_equals_the_plain_functions_and_is_pinned(run, study, monkeypatc
     assert len(list(ENCODING.figures(workspace.results("encode")))) == 2
 
 
-def test_mitchells_procedure_serves_one_run_or_one_penalty_or_on_request(run, study, tmp_path):
+def test_mitchells_procedure_serves_one_run_or_on_request(run, study, tmp_path):
     steps = {
         "single": files.images(tmp_path / "single", planted()[:1]),
         "one_run": encode(patterns="@single"),
-        "one_penalty": encode(penalties=[1.0]),
+        "one_penalty": encode(penalties=[1.0], whiten=False),
         "asked": encode(whiten=False),
     }
     workspace = run(study | steps)
@@ -128,7 +128,7 @@ def test_noise_that_blocks_share_is_not_taken_for_signal(run, tmp_path):
         "kept": {"job": "select.stability", "patterns": "@patterns", "voxels": 30},
         "default": encode(),
         "selected": encode(patterns="@kept"),
-        "fixed": encode(penalties=[1.0], whiten=True),
+        "fixed": encode(penalties=[1.0]),
         "plain": encode(whiten=False),
         "within": encode(whiten=False, blocks="@category"),
     }

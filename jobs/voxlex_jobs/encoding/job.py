@@ -72,7 +72,7 @@ class Encode(Job):
     whiten: bool | None = None
     """Undo the correlation of noise between stimuli, as measured between repeats, so that it is
     not predicted. `false` is Mitchell's plain procedure. The default is to whiten wherever stimuli
-    repeat, unless `penalties` fixes a single penalty."""
+    repeat."""
 
     pairs: int = Field(5000, ge=1, le=100_000)
     """The most pairs to hold out. If there are more, as past 100 stimuli, they are sampled."""
@@ -128,7 +128,7 @@ class Encode(Job):
             penalties,
             self.standardize,
             self.standardize_features,
-            len(penalties) > 1 if self.whiten is None else self.whiten,
+            self.whiten is not False,
             self.pairs,
             self.folds,
             self.repeats,
