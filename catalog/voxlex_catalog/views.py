@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from sqlalchemy import Connection, Double, Text, cast, delete, func, insert, select
+from sqlalchemy import BigInteger, Connection, Double, Text, cast, delete, func, insert, select
 
 from voxlex_catalog.manifest import Column, ColumnType, Manifest
 from voxlex_catalog.schema import run_units, runs, table_columns, table_rows
@@ -67,8 +67,9 @@ class Views:
             cell = table_rows.c.cells[f"c{position}"]
             value = {
                 "text": cast(cell.as_string(), Text),
-                "integer": cell.as_integer(),
-                "real": cast(cell.as_string(), Double),
+                "integer": cast(cell.as_string(), BigInteger),
+                # Not by way of text, for which SQLite keeps 15 digits.
+                "real": cast(cell.as_float(), Double),
                 "boolean": cell.as_boolean(),
             }[type_]
             cells.append(value.label(f"{title}_" if title in _CONTEXT else title))
