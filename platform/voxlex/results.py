@@ -192,14 +192,15 @@ class Results:
             texts = {
                 _spelling(v) for v in (wanted if isinstance(wanted, list | tuple) else [wanted])
             }
-            if unknown := texts - {_spelling(value) for value in kept.values(name)}:
-                choices = kept.values(name)
+            choices = kept.values(name)
+            known = {text: value for value in choices for text in (str(value), _spelling(value))}
+            if unknown := texts - known.keys():
                 raise InputError(
                     f"Step {self.step!r} has no result with {name} {some(sorted(unknown))}. "
                     + (f"It has: {some(choices)}." if choices else f"It is not split by {name}.")
                 )
-            chosen = (r for r in kept if (v := r.label(name)) is not None and _spelling(v) in texts)
-            kept = Results(chosen, self.step)
+            chosen = {known[text] for text in texts}
+            kept = Results((result for result in kept if result.label(name) in chosen), self.step)
         return kept
 
     def one(self) -> Result:
@@ -249,4 +250,6 @@ def describe(labels: Mapping[str, Label]) -> str:
 
 def _spelling(label: object) -> str:
     """Labels typed on a command line are text, and `1` must find the number 1.0."""
+    if isinstance(label, bool):
+        return str(label).lower()
     return str(label).removesuffix(".0") if isinstance(label, float) else str(label)

@@ -128,7 +128,7 @@ def _filler(dtype: np.dtype[Any]) -> Any:
 def stack_arrays(results: Results, drop: Sequence[str] = ()) -> xr.Dataset:
     _require_one_grid(results)
     names = dict.fromkeys(name for result in results for name in result.labels)
-    leading = {n: pd.Index(dict.fromkeys(r.labels.get(n, ABSENT) for r in results)) for n in names}
+    leading = {n: _leading(results, n) for n in names}
     spots = {
         tuple(index.get_loc(result.labels.get(n, ABSENT)) for n, index in leading.items()): result
         for result in results
@@ -155,6 +155,13 @@ def stack_arrays(results: Results, drop: Sequence[str] = ()) -> xr.Dataset:
     attrs = {k: v for k, v in results[0].attrs.items() if all(r.attrs.get(k) == v for r in results)}
     grid = {k: v for k, v in results[0].attrs.items() if k in GRID}
     return xr.Dataset(variables, coords, attrs | grid)
+
+
+def _leading(results: Results, name: str) -> "pd.Index[Any]":
+    """In the plan's order, except that run 1 comes first even if the first subject lacks it."""
+    labels = list(dict.fromkeys(result.labels.get(name, ABSENT) for result in results))
+    numbered = all(isinstance(label, str) and label.isdecimal() for label in labels)
+    return pd.Index(sorted(labels, key=int) if numbered else labels)
 
 
 def _require_one_grid(results: Results) -> None:

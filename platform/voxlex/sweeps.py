@@ -1,26 +1,39 @@
 """A step's tables, arrays and figures. Its kind sees one setting of a sweep at a time."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from voxlex.problems import InputError, suggest
 from voxlex.registry import find_kind
 from voxlex.results import Results
+from voxlex_catalog.manifest import Label
 
 if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
     from matplotlib.figure import Figure
 
+#: Goes before a swept parameter's name where a result uses that name for something else.
+SWEPT = "swept_"
+
 
 def all_tables(results: Results) -> dict[str, "pd.DataFrame"]:
     import pandas as pd
 
-    parts: dict[str, list[pd.DataFrame]] = {}
+    parts: dict[str, list[tuple[dict[str, Label], pd.DataFrame]]] = {}
     for variant in results.variants():
         for name, table in find_kind(results.kind).tables(variant).items():
-            swept = {k: v for k, v in variant[0].sweep.items() if k not in table}
-            parts.setdefault(name, []).append(table.assign(**swept)[[*swept, *table]])
-    return {name: pd.concat(tables, ignore_index=True) for name, tables in parts.items()}
+            parts.setdefault(name, []).append((variant[0].sweep, table))
+    return {name: pd.concat(_labelled(each), ignore_index=True) for name, each in parts.items()}
+
+
+def _labelled(parts: list[tuple[dict[str, Label], "pd.DataFrame"]]) -> Iterator["pd.DataFrame"]:
+    """A table's own column can have a parameter's name and other values: `voxels = "all"`."""
+    clashes = {k for sweep, t in parts for k, v in sweep.items() if k in t and t[k].ne(v).any()}
+    for sweep, table in parts:
+        named = {SWEPT + k if k in clashes else k: v for k, v in sweep.items()}
+        swept = {k: v for k, v in named.items() if k not in table}
+        yield table.assign(**swept)[[*swept, *table]]
 
 
 def choose_table(results: Results, name: str | None) -> "pd.DataFrame":
@@ -38,15 +51,14 @@ def open_all(results: Results) -> "xr.Dataset":
 
     def join(part: Results, names: list[str]) -> xr.Dataset:
         if not names:
-            dataset = kind.open(part)
-            if not dataset.data_vars and (tables := kind.tables(part)):
-                return xr.Dataset.from_dataframe(next(iter(tables.values())).rename_axis("row"))
-            return dataset
+            return kind.open(part)
         values = part.values(names[0])
         datasets = [join(part.where(**{names[0]: value}), names[1:]) for value in values]
+        taken = any(names[0] in {*d.variables, *d.dims} for d in datasets)
+        dim = SWEPT + names[0] if taken else names[0]
         return xr.concat(
-            [d.expand_dims({names[0]: [value]}) for d, value in zip(datasets, values, strict=True)],
-            names[0],
+            [d.expand_dims({dim: [value]}) for d, value in zip(datasets, values, strict=True)],
+            dim,
             data_vars="all",
             coords="different",
             compat="no_conflicts",
@@ -54,7 +66,10 @@ def open_all(results: Results) -> "xr.Dataset":
             combine_attrs="drop_conflicts",
         )
 
-    return join(results, list(results[0].sweep))
+    dataset = join(results, list(results[0].sweep))
+    if not dataset.data_vars and (tables := all_tables(results)):
+        return xr.Dataset.from_dataframe(next(iter(tables.values())).rename_axis("row"))
+    return dataset
 
 
 def one_setting(results: Results) -> Results:

@@ -49,7 +49,13 @@ class Workspace:
     ) -> None:
         self.storage = open_storage(location or os.environ.get("VOXLEX_WORKSPACE") or "workspace")
         self._catalog = catalog or os.environ.get("VOXLEX_CATALOG")
-        is_workspace(self.storage)
+        try:
+            is_workspace(self.storage)
+        except NotADirectoryError:
+            raise WorkspaceError(
+                f"{self.storage.url} cannot be a workspace: it is a file, or lies under one. "
+                "Name a folder."
+            ) from None
 
     def __repr__(self) -> str:
         return f"Workspace({self.storage.url!r})"
@@ -275,6 +281,7 @@ class Workspace:
         self,
         step: str,
         file: str | os.PathLike[str],
+        /,
         *,
         table: str | None = None,
         figure: int = 1,

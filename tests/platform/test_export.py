@@ -47,6 +47,25 @@ def test_netcdf(run, toy, tmp_path):
     xr.testing.assert_equal(xr.load_dataset(tmp_path / "a.nc"), ws.open("read"))
 
 
+def test_a_sweep_over_numbers_and_text(run, toy, tmp_path):
+    toy["scaled"]["sweep"] = {"factor": [1, "2"]}
+    ws = run(toy)
+    ws.export("mean", tmp_path / "t.parquet")
+    assert pd.read_parquet(tmp_path / "t.parquet").factor.tolist() == ["1", "2"]
+    for step in ("scaled", "mean"):
+        ws.export(step, tmp_path / f"{step}.nc")
+        assert xr.load_dataset(tmp_path / f"{step}.nc").factor.values.tolist() == ["1", "2"]
+
+
+def test_a_swept_file_can_be_chosen(cli, run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for number in (1, 2):
+        (tmp_path / f"{number}.tsv").write_text(f"stimulus\tsize\ncat\t{number}\ndog\t5\n")
+    run({"features": {"job": "read.features", "sweep": {"file": ["1.tsv", "2.tsv"]}}})
+    cli("export", "features", "t.csv", "--where", "file=2.tsv")
+    assert pd.read_csv("t.csv")["size"].tolist() == [2, 5]
+
+
 def test_prov(run, toy, tmp_path):
     ws = run(toy)
     ws.export("mean", tmp_path / "p.prov.json")

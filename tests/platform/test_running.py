@@ -3,6 +3,7 @@
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 import toys
 import xarray as xr
@@ -121,6 +122,35 @@ def test_a_sweep_becomes_a_column_and_a_dimension(run, toy):
     assert ws.open("scaled").value.dims == ("factor", "sign", "subject", "voxel")
     assert len(ws.table("mean", factor=10)) == 2
     assert len(ws.query("select * from means")) == 4
+
+
+def test_a_swept_table_opens_and_a_number_is_found_as_it_is_typed(run, toy):
+    toy["scaled"]["sweep"] = {"factor": [1.0, 2.5]}
+    ws = run(toy)
+    assert ws.open("mean").factor.values.tolist() == [1, 2.5]
+    for typed in (1, 1.0, "1", "1.0"):
+        assert ws.table("mean", factor=typed).factor.tolist() == [1]
+
+
+def test_a_sweep_is_kept_apart_from_a_result_of_its_name(run, toy, monkeypatch):
+    table = pd.DataFrame({"factor": [7]})
+    monkeypatch.setattr(toys.NUMBERS, "tables", lambda _: {"own": table})
+    monkeypatch.setattr(toys.NUMBERS, "open", lambda r: r.dataset().rename(value="factor"))
+    toy["scaled"]["sweep"] = {"factor": [7, 10]}
+    ws = run(toy)
+    assert ws.table("scaled").to_dict("list") == {"swept_factor": [7, 10], "factor": [7, 7]}
+    assert ws.open("scaled").factor.sel(swept_factor=10).max() == 210
+
+
+def test_numbered_labels_open_in_order(run, toy, tmp_path):
+    toy["read"]["files"] = [tmp_path / f"data/0{subject}.txt" for subject in (2, 3, 1)]
+    sums = run(toy).open("read").value.sum("voxel").to_series()
+    assert list(sums.items()) == [("01", 15), ("02", 40), ("03", 75)]
+
+
+def test_a_file_is_no_workspace(cli, tmp_path):
+    (tmp_path / "workspace").write_text("")
+    assert "it is a file" in cli("ls", status=1)
 
 
 def test_results_do_not_depend_on_threads(toy, tmp_path):

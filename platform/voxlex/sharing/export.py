@@ -62,12 +62,22 @@ def _xlsx(table: "pd.DataFrame", path: Path) -> None:
                     cell.data_type = "s"
 
 
+def _parquet(table: "pd.DataFrame", path: Path) -> None:
+    mixed = [title for title, values in table.items() if _is_mixed(values)]
+    table.astype(dict.fromkeys(mixed, "string")).to_parquet(path, index=False)
+
+
+def _is_mixed(values: "pd.Series[Any]") -> bool:
+    """Text beside numbers, as from a sweep over `[100, "all"]`. A typed format gets it as text."""
+    return values.dtype == object and {str} < set(map(type, values.dropna()))
+
+
 _TABLES: dict[str, Callable[["pd.DataFrame", Path], None]] = {
     ".tsv": partial(_delimited, sep="\t", na_rep="n/a"),
     ".tsv.gz": partial(_delimited, sep="\t", na_rep="n/a"),
     ".csv": _delimited,
     ".xlsx": _xlsx,
-    ".parquet": lambda table, path: table.to_parquet(path, index=False),
+    ".parquet": _parquet,
 }
 
 
@@ -76,6 +86,10 @@ def _netcdf(results: Results, path: Path) -> None:
     import h5netcdf  # noqa: F401
 
     dataset = open_all(results).copy()
+    for name in list(dataset.variables):
+        values = dataset[name]
+        if values.ndim == 1 and values.chunks is None and _is_mixed(values.to_series()):
+            dataset[name] = values.dims, values.to_numpy().astype(str)
     holders: list[Any] = [dataset, *dataset.variables.values()]
     for holder in holders:
         # NetCDF's attributes are numbers and text, so the rest is written as JSON.
