@@ -41,6 +41,8 @@ def find_run(index: Index, text: str = "latest") -> Row:
     runs = list_runs(index)
     if text in ("latest", "previous"):
         found = runs[text == "previous" :][:1]
+        if runs and not found:
+            raise WorkspaceError("The workspace has only one run, so there is no previous one.")
     else:
         found = [run for run in runs if run["name"] == text] or [
             run for run in runs if run["run_id"].startswith(text) or run["run_id"].endswith(text)

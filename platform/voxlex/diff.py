@@ -46,6 +46,8 @@ def _steps(index: Index, text: str) -> StepRef | dict[str, StepRef]:
         try:
             run_id = lookup.find_run(index, text)["run_id"]
         except WorkspaceError as no_run:
+            if text in ("latest", "previous"):
+                raise
             raise WorkspaceError(f"{no_step} {'' if ':' in text else no_run}") from None
     return {s["step"]: StepRef(run_id, s["step"]) for s in lookup.list_steps(index, run_id)}
 

@@ -75,7 +75,9 @@ def _type_name(spec: dict[str, Any], root: dict[str, Any]) -> str:
         return f"table of {_type_name(values, root)}"
     words = {"string": "text", "object": "table", "array": "list"}
     types = spec.get("type", "any")
-    return " or ".join(words.get(t, t) for t in (types if isinstance(types, list) else [types]))
+    return " or ".join(
+        words.get(t, str(t)) for t in (types if isinstance(types, list) else [types])
+    )
 
 
 def shown_default(parameter: dict[str, Any]) -> str:

@@ -18,7 +18,7 @@ def test_one_view_holds_every_setting_once(run, toy):
     ws = run(toy, "scaled.factor=3")
     found = ws.query("select step, n, mean, p from means where mean > 0 order by mean")
     assert found.step.tolist() == ["mean", "mean"]
-    assert found["mean"].tolist() == pytest.approx([260 / 3, 130])
+    assert found["mean"].tolist() == [260 / 3, 130]
     assert found.p.isna().all()
     factors = ws.query("select distinct number from parameters where name = 'factor' order by 1")
     assert factors.number.tolist() == [2, 3]
@@ -70,6 +70,7 @@ def test_a_bad_file_is_found_by_path_name_checksum_or_content(cli, run, toy, tmp
 
 def test_diff_names_the_cause_and_the_size(cli, run, toy, tmp_path):
     run(toy).name("first")
+    assert "only one run" in cli("diff", status=1)
     ws = run(toy, "scaled.factor=3")
     read, scaled, mean = ws.diff("first", "latest")
     assert not read.reasons

@@ -1,6 +1,7 @@
 """The `voxlex` program. A command's module is imported only when that command is run."""
 
 import gc
+import io
 import os
 import sys
 import warnings
@@ -74,8 +75,12 @@ def invoke(words: Sequence[str]) -> int:
         # `voxlex ls | head`: Python would complain again while flushing on its way out.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except (InputError, WorkspaceError, OSError) as error:
+    except (InputError, WorkspaceError) as error:
         _complain(f"Error: {error}")
+        return 1
+    except OSError as error:
+        cause = f"{error.filename}: {error.strerror}." if error.filename else error
+        _complain(f"Error: {cause}")
         return 1
     except KeyboardInterrupt:
         _complain("Interrupted. Finished results are kept, and running again goes on from them.")
@@ -95,6 +100,9 @@ def main() -> None:
         os.environ.setdefault(name, "1")
     # Imports and plans make many objects and no garbage; by default they are searched constantly.
     gc.set_threshold(100_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A terminal that is not UTF-8 has no arrows, and may lack a label's letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     status = invoke(sys.argv[1:])
     if status == 130:
         # A kernel cannot be interrupted, and Python would wait for its thread.

@@ -106,7 +106,7 @@ def diff(
         if difference.reasons:
             heading(difference.step)
             say("\n".join(f"  {reason}" for reason in difference.reasons))
-            say(f"  {_moved(difference.moved) or 'No number moved.'}")
+            say(f"  {_moved(difference.moved) or 'No number that is in both has moved.'}")
     same = [difference.step for difference in found if not difference.reasons]
     return say(f"The same: {', '.join(same)}.") if same else None
 

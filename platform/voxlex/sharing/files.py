@@ -9,6 +9,8 @@ from voxlex.problems import InputError, some
 
 def write_safely(target: Path, write: Callable[[Path], object], *, force: bool) -> list[Path]:
     """Write aside, then move into place all the files that `write` made, or none of them."""
+    if (target := target.expanduser()).is_dir():
+        raise InputError(f"{target} is a folder. Name a file.")
     _require_free([target], force)
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".voxlex-", dir=target.parent) as folder:

@@ -48,7 +48,7 @@ class Section:
 def write_report(
     index: Index, run: str, file: Path, *, subjects: Sequence[str], force: bool
 ) -> Path:
-    force = force or _is_report(file)
+    force = force or _is_report(file.expanduser())
     record = lookup.find_run(index, run)
 
     def write(path: Path) -> None:
