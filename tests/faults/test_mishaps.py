@@ -5,8 +5,10 @@ import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import toys
+from numcodecs import Blosc
 
 from clusters.rig import MEAN, contents, until, write_toml
 from conftest import need
@@ -150,6 +152,11 @@ def test_a_helper_changes_no_result_and_may_die(run, toy, client, tmp_path):
             patch.setattr("voxlex.driver.SENT_PER_THREAD", 0)
             patch.setattr(Work, "run", None)
             assert contents(run(toy)) == contents(calm)
+        # Blosc's own threads would shuffle the blocks of a large chunk.
+        chunk = np.random.default_rng(0).integers(100, size=1 << 22, dtype=np.int32)
+        with ThreadPoolExecutor(1) as thread:
+            here = thread.submit(Blosc().encode, chunk).result()
+        assert helpers.delegate(Blosc().encode, chunk) == here
         assert helpers.delegate(os.getpid) == pid
     finally:
         pool.close()

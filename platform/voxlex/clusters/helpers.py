@@ -78,8 +78,12 @@ def delegate(function: Callable[..., T], *args: Any) -> T:
 
 
 def _serve(line: Connection) -> None:
+    from numcodecs import blosc
+
     import voxlex.batches  # noqa: F401
 
+    # In a main thread Blosc would use threads, which put its blocks in the order that they finish.
+    blosc.use_threads = False
     gc.set_threshold(100_000)
     line.send("ready")
     while True:
