@@ -127,7 +127,7 @@ def run_study(scratch, files, *, min_count=5, threads=1):
         f'[steps.corpus]\njob = "read.corpus"\nfiles = "{files}"\nmin_count = {min_count}\n'
         f'[steps.vectors]\njob = "swe"\ncorpus = "@corpus"\nthreads = {threads}\n'
     )
-    return command(*VOXLEX, "run", study, "--workspace", workspace, "--json")
+    return command(*VOXLEX, "run", study, "--workspace", workspace, "--threads", threads, "--json")
 
 
 def whole_command(scratch):

@@ -12,6 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from voxlex import Workspace
 from voxlex.problems import InputError, InputWarning, UnreadableError
 from voxlex_jobs.corpus import sources, tokeniser
 from voxlex_jobs.corpus.reading import read_corpus
@@ -182,3 +183,18 @@ def test_version_1_of_the_job(run, tmp_path, monkeypatch):
     assert workspace.metrics("c")["tokens"].item() == 9
     workspace.export("c", tmp_path / "out.txt")
     assert (tmp_path / "out.txt").read_text() == "the sat \nthe sat \nthe \n"
+
+
+@pytest.mark.parametrize(("allowed", "used"), [(1, 1), (3, 3), (6, 4)])
+def test_the_job_keeps_to_the_threads_of_the_run(tmp_path, monkeypatch, allowed, used):
+    lexicons = []
+
+    def counted(split):
+        lexicons.append(tokeniser.Lexicon(split))
+        return lexicons[-1]
+
+    monkeypatch.setattr("voxlex_jobs.corpus.reading.Lexicon", counted)
+    (tmp_path / "a.txt").write_text(TEXT, encoding="utf-8")
+    steps = {"c": {"job": "read.corpus", "files": str(tmp_path / "a.txt"), "min_count": 2}}
+    Workspace(tmp_path / "workspace").run({"steps": steps}, threads=allowed, progress=False)
+    assert len(lexicons) == used

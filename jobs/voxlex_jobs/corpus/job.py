@@ -57,7 +57,9 @@ class ReadCorpus(Job):
         from voxlex_jobs.corpus.sources import read_blocks
 
         sources = [read_blocks(path) for path in self.files]
-        with read_corpus(sources, min_count=self.min_count, split=self.split) as corpus:
+        with read_corpus(
+            sources, min_count=self.min_count, split=self.split, threads=_worker_threads()
+        ) as corpus:
             kept, length = int(corpus.counts.sum()), 0
             # At worst, every word is a line.
             tokens = unit.array("token", ["position"], [2 * kept], np.int32, chunks=[CHUNK])
@@ -77,3 +79,13 @@ class ReadCorpus(Job):
             methods=f"The corpus held {corpus.all_tokens:,} tokens. The {len(corpus.words):,} "
             f"words that occurred at least {self.min_count} times were kept.",
         )
+
+
+def _worker_threads() -> int:
+    """What `--threads`, or the cluster, gave the worker that is running this task."""
+    from distributed import get_worker
+
+    try:
+        return int(get_worker().state.nthreads)
+    except ValueError:  # a helper process, which stands for one thread
+        return 1
