@@ -1,3 +1,6 @@
+import re
+import shlex
+
 import numpy as np
 import pytest
 
@@ -66,6 +69,18 @@ def test_exports_open_in_gensim(run, study, tmp_path, name):
     stored = WordVectors.load(workspace.results("vectors", beta=0.5))
     assert keyed.index_to_key == stored.words
     np.testing.assert_array_equal(keyed.vectors, stored.values)
+
+
+def test_exporting_several_models_tells_how_to_choose_one(run, cli, study, tmp_path):
+    study["constraints"]["controls"] = ["shuffled"]
+    workspace, path = run(study), tmp_path / "v.bin"
+    with pytest.raises(InputError, match="has 3 models") as refusal:
+        workspace.export("vectors", path)
+    assert not path.exists()
+    advice = shlex.split(re.search("as in (.*), or", str(refusal.value))[1])
+    assert advice == ["--where", "region=all, shuffled", "--where", "beta=0.5"]
+    cli("export", "vectors", path, *advice)
+    assert path.exists()
 
 
 def test_vectors_are_models_in_rsa(run, study):

@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
+from shlex import quote
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
+from voxlex.problems import InputError, some
 from voxlex.results import Results
 from voxlex_jobs.embeddings.inequalities import one_token
 
@@ -26,6 +28,7 @@ class WordVectors:
     @classmethod
     def load(cls, results: Results) -> "WordVectors":
         """One model of a step: `WordVectors.load(ws.results("vectors", beta=0.3))`."""
+        _require_one_model(results)
         result = results.one()
         counts = result.read("count") if "count" in result else None
         return cls(result.read("word").tolist(), result.read("vectors"), counts)
@@ -45,3 +48,15 @@ class WordVectors:
         path = Path(path).absolute()
         tokens = WordVectors([one_token(word) for word in self.words], self.values, self.counts)
         tokens.keyed_vectors().save_word2vec_format(str(path), binary=path.suffix.lower() == ".bin")
+
+
+def _require_one_model(results: Results) -> None:
+    """Name only the labels that tell the models apart."""
+    labels = {name: results.values(name) for result in results for name in result.labels}
+    if differing := {name: values for name, values in labels.items() if len(values) > 1}:
+        choices = "; ".join(f"{name} {some(values)}" for name, values in differing.items())
+        example = (quote(f"{name}={results[-1].labels[name]}") for name in differing)
+        raise InputError(
+            f"Step {results.step!r} has {len(results)} models ({choices}). Choose one, as in "
+            f"--where {' --where '.join(example)}, or by the same keywords in Python."
+        )
