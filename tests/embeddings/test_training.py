@@ -129,6 +129,12 @@ def test_word_numbers_without_a_count_never_reach_the_kernel():
         train(lambda: [np.arange(3, dtype=np.int32)], np.array([2, 1]), Settings(threads=2))
 
 
+def test_a_penalty_for_another_vocabulary_never_reaches_the_kernel():
+    penalty = index_penalty(np.array([[0, 1, 0, 4]]), 5)
+    with pytest.raises(InputError, match="another vocabulary"):
+        train(list, np.array([2, 1]), Settings(), penalty=penalty, beta=1)
+
+
 def test_divergence_is_an_error(sentences):
     with pytest.raises(InputError, match="diverged"):
         word2vec(sentences, learning_rate=1, negative=300, window=30, **SMALL)

@@ -52,6 +52,8 @@ def train(
         raise InputError("Training needs the counts of two words or more, in falling order.")
     if penalty is None:
         penalty = hinge.index_penalty(np.empty((0, 4), np.int64), len(counts))
+    if len(penalty.starts) != len(counts) + 1:
+        raise InputError("The penalty was indexed for another vocabulary than that of the counts.")
     own = min(OWN_NODES, len(counts) - 1) if settings.hierarchical and settings.threads > 1 else 0
     model = _new_model(counts, settings, seed, spare_rows=own * settings.threads)
     schedule = _schedule(chunks, counts, settings.epochs)
