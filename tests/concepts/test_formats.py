@@ -76,6 +76,13 @@ def test_large_item_numbers(tmp_path):
     assert read(tmp_path, "c.dat", "9780262510875 3\n3").present.tolist() == [[1, 1], [1, 0]]
 
 
+@pytest.mark.parametrize("text", [TSV, CSV, CSV.replace("name", "stimulus")])
+def test_an_attribute_may_be_called_object(tmp_path, text):
+    context = read(tmp_path, "c.tsv", text.replace("b", "object"))
+    assert (context.objects, context.attributes) == (OBJECTS, ["a", "object", "none"])
+    assert context.present.tolist() == CELLS
+
+
 def test_a_table_without_names(tmp_path):
     with pytest.warns(InputWarning, match="numbered"):
         context = read(tmp_path, "c.csv", "a,b,none\n1,0,0\n0,0,0\n1,1,0\n0,1,0\n")

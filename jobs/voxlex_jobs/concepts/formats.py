@@ -174,8 +174,9 @@ def _cross(table: Table) -> Context:
     """Objects in rows and attributes in columns."""
     if not table.columns or not len(table):
         raise _malformed(table.path, "the table has no rows. Add one for each object.")
-    others = (column for column in table.columns if not _is_marks(table.cells(column)))
-    names = table.find("object", "stimulus") or next(others, None)
+    # An attribute may itself be called "object", as beside "animal" and "plant".
+    likely = filter(None, (table.find("object"), table.find("stimulus"), *table.columns))
+    names = next((column for column in likely if not _is_marks(table.cells(column))), None)
     if names is None:
         note("table layout", f"{table.path} has no column of names, so objects were numbered.")
         objects, attributes = list(map(str, range(1, len(table) + 1))), list(table.columns)
