@@ -43,6 +43,8 @@ def test_pinned_output(run, tmp_path):
     context = workspace.table("context")
     assert list(context) == ["subject", "region", "object", "attribute", "present"]
     assert context["present"].tolist() == CELLS.ravel().tolist()
+    assert context["object"].tolist() == np.repeat(OBJECTS, 3).tolist()
+    assert context["attribute"].tolist() == ATTRIBUTES * 5
     table = workspace.table("lattice")
     assert table["intent"].tolist() == ["", "m0", "m1", "m2", "m1, m2", "m0, m1, m2"]
     assert table["extent"][2] == "leek, pumpkin"
@@ -88,6 +90,17 @@ def test_empty_contexts_have_one_concept(run, tmp_path, shape):
     assert workspace.table("lattice")["support"].tolist() == [shape[0]]
     assert workspace.open("lattice")["intent"].to_numpy().shape == (1, 1, shape[1])
     assert "C0" in to_html(*reversed(next(stored_diagrams(workspace.results("lattice")))))
+
+
+@pytest.mark.parametrize(
+    ("full", "min_support", "supports"),
+    [(False, 0, [4, 0]), (False, 1, [4]), (True, 0, [4]), (True, 4, [4])],
+)
+def test_contexts_with_no_cross_or_every_cross(run, tmp_path, full, min_support, supports):
+    workspace = run(steps(tmp_path, np.full((4, 3), full), min_support=min_support))
+    assert workspace.table("lattice")["support"].tolist() == supports
+    counts = workspace.metrics("lattice")[["concepts", "edges"]].to_numpy().tolist()
+    assert counts == [[len(supports), len(supports) - 1]]
 
 
 def test_refusals(run, tmp_path):

@@ -36,14 +36,16 @@ class ContextKind(Kind):
             for region, name in enumerate(result.read("region")):
                 context = load_context(result, region)
                 objects, attributes = context.present.shape
+                # Labels become pandas' strings before they are repeated, not once for each cell.
                 cells = {
-                    "object": np.repeat(np.array(context.objects, object), attributes),
-                    "attribute": np.tile(np.array(context.attributes, object), objects),
+                    "region": pd.Index([name], dtype=str).repeat(objects * attributes),
+                    "object": pd.Index(context.objects, dtype=str).repeat(attributes),
+                    "attribute": pd.Index(context.attributes, dtype=str).take(
+                        np.tile(np.arange(attributes), objects)
+                    ),
                     "present": context.present.ravel(),
                 }
-                frames.append(
-                    pd.DataFrame({"subject": None, **result.labels, "region": name, **cells})
-                )
+                frames.append(pd.DataFrame({"subject": None, **result.labels, **cells}))
         return {"context": pd.concat(frames, ignore_index=True), **results.tables()}
 
     def figures(self, results: Results) -> Iterator[tuple[str, "Figure"]]:
