@@ -2,7 +2,7 @@ from itertools import combinations
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from voxlex.problems import InputError
@@ -113,6 +113,7 @@ def test_numbers_follow_figure_1_of_the_paper():
     assert concept_lattice(table).intents([4]).tolist() == [[False, True, True]]
 
 
+@example(2944)  # Equal rows at the foot of an iceberg.
 @given(st.integers(0, 2**32))
 def test_stability_counts_subsets_and_its_bound_stays_below(seed):
     table = np.random.default_rng(seed).random((8, 5)) < 0.6

@@ -229,7 +229,8 @@ def _lower_covers(
         for lead in range(leads):
             if (reached[lead, 0] & 0xFFFFFFFF) - size > 1:
                 tally[reached[lead, 0] >> 32] = 0
-        if edges == first and size < len(columns) and min_support <= 1:
+        # With no smaller extent that has an object, the one cover is the empty extent.
+        if edges == first and size < len(columns) and bound[concept] == 1:
             bound[concept] -= HALVES[min(support, 128)]
             if min_support == 0:
                 lower[edges] = len(tally) - 1
