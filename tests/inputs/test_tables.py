@@ -238,3 +238,10 @@ def test_what_pandas_writes_comes_back(tmp_path_factory, rows, delimiter):
     pd.DataFrame(rows, columns=["stimulus", "x"]).to_csv(path, sep=delimiter, index=False)
     table = read_table(path)
     assert list(zip(table.labels("stimulus"), table.numbers("x"), strict=True)) == rows
+
+
+def test_one_column_beside_row_names_as_pandas_writes_it(tmp_path):
+    pd.DataFrame({"size": [1.5, 2]}, index=["dog", "cat"]).to_csv(tmp_path / "t.csv")
+    table = read_table(tmp_path / "t.csv")
+    assert table.text(table.columns[0]) == ["dog", "cat"]
+    assert table.numbers("size").tolist() == [1.5, 2]

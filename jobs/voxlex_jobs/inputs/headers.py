@@ -36,6 +36,9 @@ def find_header(
     # A title fills one cell, or is narrower than the table.
     wide = (i for i, row in enumerate(rows) if len(row) >= usual and _filled(row) >= min(usual, 2))
     top = next(wide, 0)
+    corner = usual <= 2 and len(rows[0]) == 2 and not rows[0][0]
+    if top and corner and not _heads(rows[top], rows[top + 1 :]):
+        top = 0  # One named column beside the row names, as pandas writes it.
     if header is False:
         return None, first + top
 
