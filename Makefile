@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
-BENCH ?= glm selection rsa rdm images inputs embeddings concepts maps study catalog scale encoding
+BENCH ?= glm selection rsa rdm images inputs embeddings concepts maps study catalog encoding
 
 .PHONY: demo test lint bench docs constraints
 
@@ -19,7 +19,7 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
 
-# `make bench BENCH="glm rsa"` runs some of the scripts in benchmarks/.
+# `make bench BENCH="glm rsa"` runs some. docs/ gives the commands of the longer experiments.
 bench: $(VENV)/.bench
 	set -e; for name in $(BENCH); do $(BIN)/python benchmarks/$$name.py; done
 

@@ -20,7 +20,7 @@ from voxlex import Workspace
 STUDIES = {
     "small": "--subjects 1001 --runs 2 --stimuli 12",
     "large": "--subjects 8 --runs 6 --stimuli 48 --shape 64 64 38",
-    "huge": "--subjects 1 --runs 24 --stimuli 72 --shape 64 64 38 --dtype float32",
+    "huge": "--subjects 1 --runs 48 --stimuli 72 --shape 64 64 38 --dtype float32",
 }
 WORKER_MB = 500
 

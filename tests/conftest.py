@@ -4,9 +4,13 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from hypothesis.internal.conjecture import providers
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+# Hypothesis also draws constants from whichever of our modules happen to be loaded, so its examples
+# would depend on the order of the tests, whatever the seed.
+providers._get_local_constants = lambda: providers._local_constants
 
 
 def need(present, what):

@@ -246,7 +246,7 @@ class Workspace:
         index = self.index()
         return _frame(usage(index, find_run(index, run)["run_id"], by))
 
-    def lineage(self, step: str, **labels: Wanted) -> dict[str, Any]:
+    def lineage(self, step: str, /, **labels: Wanted) -> dict[str, Any]:
         """Every unit and input file behind a step, with checksums, parameters and versions."""
         from voxlex_catalog.lineage import lineage, packages
 
@@ -268,7 +268,7 @@ class Workspace:
 
         return diff(self.index(), old, new)
 
-    def reproduce(self, step: str, **labels: Wanted) -> "list[Reproduction]":
+    def reproduce(self, step: str, /, **labels: Wanted) -> "list[Reproduction]":
         """Compute a step again in this process, from its manifests alone, and compare."""
         from voxlex.clusters.local import local_client
         from voxlex.reproduce import reproduce
