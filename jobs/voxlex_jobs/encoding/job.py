@@ -14,9 +14,9 @@ from voxlex.tasks import Tasks
 from voxlex_jobs.encoding import tasks as work
 from voxlex_jobs.encoding.pairs import BATCH_BYTES
 from voxlex_jobs.encoding.ridge import PENALTIES
-from voxlex_jobs.features.load import covered_stimuli
 from voxlex_jobs.patterns.load import BLOCK_BYTES
 from voxlex_jobs.rdm.folds import Standardize
+from voxlex_jobs.rsa.blocks import check_blocks
 from voxlex_jobs.selection.access import PatternsInput, open_subject, subject_facts
 from voxlex_jobs.selection.jobs import MITCHELL
 
@@ -106,7 +106,7 @@ class Encode(Job):
                 topic="too few runs",
             )
         if self.blocks is not None:
-            work.require_blocks(stimuli, covered_stimuli(self.blocks, stimuli))
+            check_blocks(self.blocks, stimuli)
         grid = facts.grid.attrs() if facts.grid else None
         return {"stimuli": stimuli, "models": list(self.models), "grid": grid}
 

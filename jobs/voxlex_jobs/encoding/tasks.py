@@ -14,6 +14,7 @@ from voxlex_jobs.features.load import covered_stimuli, look_up
 from voxlex_jobs.patterns.arrays import Columns, Floats, run_mean, zscore
 from voxlex_jobs.patterns.load import BLOCK_BYTES, Patterns
 from voxlex_jobs.rdm.folds import Standardize
+from voxlex_jobs.rsa.blocks import load_blocks
 from voxlex_jobs.selection.access import Subject
 from voxlex_jobs.selection.holdout import Holdout
 from voxlex_jobs.selection.rule import Chosen, union
@@ -96,14 +97,6 @@ def covered(stimuli: Sequence[str], models: Mapping[str, Results], *, whose: str
     return list(stimuli)
 
 
-def require_blocks(stimuli: Sequence[str], found: Sequence[str]) -> None:
-    if absent := [stimulus for stimulus in stimuli if stimulus not in found]:
-        raise InputError(
-            f"blocks has no value for {some(absent)}. Give every stimulus a block.",
-            topic="no block",
-        )
-
-
 def prepare(
     patterns: Patterns, models: Mapping[str, Results], blocks: Results | None, settings: Settings
 ) -> Design:
@@ -142,7 +135,12 @@ def prepare(
         settings,
         rows,
         pairs.stimulus_pairs(n, most=settings.pairs, seed=settings.seed),
-        Orders(n, settings.permutations, seed=settings.seed, blocks=_blocks(blocks, stimuli)),
+        Orders(
+            n,
+            settings.permutations,
+            seed=settings.seed,
+            blocks=load_blocks(blocks, stimuli) if blocks else None,
+        ),
         blocks is not None,
         {name: pairs.residual_makers(x, settings.penalties) for name, x in features.items()},
         {name: ridge.splits(x, **deal) for name, x in features.items()},
@@ -278,24 +276,6 @@ def _whitener(patterns: Patterns, *, wanted: bool) -> Floats | None:
         return None
     count = min(patterns.n_voxels, max(256, BLOCK_BYTES // (4 * patterns.present.size)))
     return whitening.whitener(patterns.read(np.arange(count) * patterns.n_voxels // count))
-
-
-def _blocks(blocks: Results | None, stimuli: Sequence[str]) -> Columns | None:
-    """A number for each stimulus, shared by those that may change places."""
-    if blocks is None:
-        return None
-    rows = look_up(blocks.one(), stimuli)
-    require_blocks(
-        stimuli, [s for s, row in zip(stimuli, rows, strict=True) if np.isfinite(row).all()]
-    )
-    distinct, numbers = np.unique(rows, axis=0, return_inverse=True)
-    if len(distinct) == len(stimuli):
-        raise InputError(
-            "blocks puts each stimulus in a block of its own, so none can be shuffled. Read only "
-            'the column of categories, as in columns = ["category"].',
-            topic="no block",
-        )
-    return numbers
 
 
 def _responses(response: Floats, design: Design) -> Floats:

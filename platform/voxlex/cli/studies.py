@@ -104,7 +104,15 @@ def print_headlines(ws: Workspace, run_id: str) -> None:
                     say()
 
 
-def jobs(job: str | None = None, /, *, markdown: bool = False, as_json: JsonOption = False) -> None:
+def jobs(
+    job: str | None = None,
+    /,
+    *,
+    markdown: bool = False,
+    # A script may pass this to every command. Jobs are the installation's, so it is not used.
+    workspace: Annotated[str | None, Parameter(alias="-w", show=False)] = None,
+    as_json: JsonOption = False,
+) -> None:
     """List the installed jobs, or one job's parameters.
 
     Parameters
