@@ -82,6 +82,10 @@ class Storage(ABC):
     def discard(self, key: str, attempt: str) -> None:
         """Delete an attempt that was not published."""
 
+    @abstractmethod
+    def abandon(self, key: str, attempt: str) -> None:
+        """Give up an attempt whose tasks may still be running."""
+
     def published(self, keys: Collection[str]) -> set[str]:
         """Those of the keys that have a result."""
         return {key for key in keys if self.exists(manifest_path(key))}
@@ -154,7 +158,8 @@ class Disk(Storage):
 
     def publish(self, key: str, attempt: str, manifest: bytes) -> bool:
         draft = self.draft(key, attempt)
-        self.write(f"{draft}/manifest.json", manifest)
+        # Not `write`, which would make the folder again if the draft has just been discarded.
+        self._at(f"{draft}/manifest.json").write_bytes(manifest)
         try:
             self.move(draft, result_folder(key))
         except OSError:
@@ -169,7 +174,13 @@ class Disk(Storage):
         return True
 
     def discard(self, key: str, attempt: str) -> None:
-        self.remove(self.draft(key, attempt))
+        # The draft goes in one act, so that it cannot be published while it is being deleted.
+        aside = self.draft(key, secrets.token_hex(4))
+        with suppress(FileNotFoundError):
+            self._at(self.draft(key, attempt)).rename(self._at(aside))
+            self.remove(aside)
+
+    abandon = discard
 
 
 class Bucket(Storage):
@@ -253,6 +264,9 @@ class Bucket(Storage):
             if f'"{attempt}.zarr"'.encode() in self.read(manifest_path(key)):
                 return
         self.remove(f"{result_folder(key)}/{attempt}.zarr")
+
+    def abandon(self, key: str, attempt: str) -> None:
+        """It could be published while its files are being deleted, so it is left for `gc`."""
 
     def published(self, keys: Collection[str]) -> set[str]:
         with ThreadPoolExecutor(32) as pool:

@@ -236,7 +236,7 @@ class Driver:
     def _discard(self, sent: Sent) -> None:
         with suppress(OSError, WorkspaceError):
             for key in sent.keys:
-                self.log.storage.discard(key, sent.attempt)
+                self.log.storage.abandon(key, sent.attempt)
 
     def _release(self, sent: Sent) -> None:
         self.sent.remove(sent)

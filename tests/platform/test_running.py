@@ -10,6 +10,7 @@ import xarray as xr
 
 from voxlex import InputError, RunError, Workspace
 from voxlex_catalog.errors import WorkspaceError
+from voxlex_catalog.storage import Disk
 
 
 def counts(summary):
@@ -160,3 +161,14 @@ def test_results_do_not_depend_on_threads(toy, tmp_path):
         ws.run({"steps": toy}, threads=threads, progress=False)
         checksums.append([(r.key, r.manifest["checksums"]) for r in ws.results("scaled")])
     assert checksums[0] == checksums[1]
+
+
+def test_a_draft_abandoned_at_the_last_moment_is_not_published(run, toy, tmp_path, monkeypatch):
+    def publish(storage, key, attempt, manifest, publish=Disk.publish):
+        storage.abandon(key, attempt)
+        return publish(storage, key, attempt, manifest)
+
+    monkeypatch.setattr(Disk, "publish", publish)
+    with pytest.raises(RunError):
+        run(toy)
+    assert not list(tmp_path.glob("workspace/results/*/*"))
