@@ -119,7 +119,7 @@ def _add_products(tasks: Tasks, subject: Subject, chosen: Chosen, method: Method
     blocks = patterns.blocks()
     folds = len(distances.holdout(method, len(patterns.runs)))
     each = 8 * len(subject.regions) * folds * len(patterns.stimuli) ** 2
-    count = max(1, min(len(blocks), MAX_TASKS, 4 * BLOCK_BYTES // each))
+    count = max(1, min(len(blocks), MAX_TASKS, BLOCK_BYTES // each))
     shares = []
     for group in np.array_split(np.arange(len(blocks)), count):
         columns = np.concatenate([blocks[n] for n in group])
