@@ -36,6 +36,9 @@ _ONE_WORKER = {
 _PROCESSES = {
     # Dask would give up on a process that takes over 15 s to restart.
     "distributed.deploy.lost-worker-timeout": "1h",
+    # A worker holds little that Dask could spill, so one that paused near its limit would never go
+    # on. Past the limit its nanny still restarts it.
+    "distributed.worker.memory.pause": False,
     # With Dask's value, each block's arrays are handed back to the system and faulted in again.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
 }
