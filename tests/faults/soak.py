@@ -71,7 +71,10 @@ class Soak:
             self.scheduler = self.rig.scheduler()
             self.workers = [self.rig.worker(self.scheduler) for _ in range(2)]
         where = ("--threads", 2) if alone else ("--cluster", self.scheduler.address)
+        before = len(RunLog.all(self.ws.storage))
         self.client = self.rig.voxlex("run", self.study, "-w", self.ws.storage.url, *where)
+        # A killed client's tasks go on publishing, which must not be taken for this run's progress.
+        until(lambda: len(RunLog.all(self.ws.storage)) > before, "the run to be recorded")
 
     def _new_workspace(self):
         return Workspace(self.rig.folder / f"soak-{next(self.numbers)}")
