@@ -23,9 +23,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from voxlex.checking import Check
-    from voxlex.diff import Difference
     from voxlex.handle import Run
-    from voxlex.reproduce import Reproduction
+    from voxlex.questions.diff import Difference
+    from voxlex.questions.reproduce import Reproduction
     from voxlex.study import StudyLike
     from voxlex.summary import Summary
     from voxlex.upkeep.garbage import Garbage
@@ -179,7 +179,7 @@ class Workspace:
 
     def _find(self, step: str, labels: dict[str, Wanted]) -> tuple[Results, str]:
         """A step's results, and the id of the run that they were found in."""
-        from voxlex.overview import stored_results
+        from voxlex.questions.overview import stored_results
         from voxlex_catalog.lookup import find_step
 
         index = self.index()
@@ -229,7 +229,7 @@ class Workspace:
 
     def ls(self, run: str | None = None) -> "pd.DataFrame":
         """Each step in the latest run that has it, or one run's steps."""
-        from voxlex.overview import workspace_overview
+        from voxlex.questions.overview import workspace_overview
 
         return _frame(workspace_overview(self.index(), run))
 
@@ -264,14 +264,14 @@ class Workspace:
 
     def diff(self, old: str = "previous", new: str = "latest") -> "list[Difference]":
         """Why two runs or two steps differ, and how far the numbers moved."""
-        from voxlex.diff import diff
+        from voxlex.questions.diff import diff
 
         return diff(self.index(), old, new)
 
     def reproduce(self, step: str, /, **labels: Wanted) -> "list[Reproduction]":
         """Compute a step again in this process, from its manifests alone, and compare."""
         from voxlex.clusters.local import local_client
-        from voxlex.reproduce import reproduce
+        from voxlex.questions.reproduce import reproduce
 
         results, run_id = self._find(step, labels)
         with local_client() as client:

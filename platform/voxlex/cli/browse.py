@@ -5,7 +5,7 @@ import sys
 
 from voxlex.cli.options import JsonOption, WorkspaceOption
 from voxlex.cli.output import heading, print_json, print_table, say
-from voxlex.overview import step_overview, workspace_overview
+from voxlex.questions.overview import step_overview, workspace_overview
 from voxlex.results import describe
 from voxlex.spreadsheet import as_text
 from voxlex.wording import cell, counted, duration, size

@@ -33,7 +33,7 @@ _ONE_WORKER = {
     "distributed.scheduler.active-memory-manager.start": False,
 }
 
-_PROCESSES = {
+WORKER_PROCESSES = {
     # Dask would give up on a process that takes over 15 s to restart.
     "distributed.deploy.lost-worker-timeout": "1h",
     # A worker holds little that Dask could spill, so one that paused near its limit would never go
@@ -76,7 +76,7 @@ def process_client(
 ) -> Iterator[Client]:
     """Several processes, which on a large node keep more cores busy than one process can."""
     with (
-        dask.config.set(CONFIG | _PROCESSES),
+        dask.config.set(CONFIG | WORKER_PROCESSES),
         LocalCluster(
             n_workers=processes,
             threads_per_worker=threads,

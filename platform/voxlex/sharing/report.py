@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from voxlex import wording
 from voxlex.figures import drawn, render
 from voxlex.kind import HEADLINE
-from voxlex.overview import step_overview, stored_results
+from voxlex.questions.overview import step_overview, stored_results
 from voxlex.registry import find_kind
 from voxlex.results import Results, describe
 from voxlex.sharing import flowchart, quality

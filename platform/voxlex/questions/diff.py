@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from voxlex.movement import largest, movement
 from voxlex.problems import InputError
+from voxlex.questions.movement import largest, movement
 from voxlex.results import Result, describe
 from voxlex.study import references
 from voxlex_catalog import lookup

@@ -10,8 +10,8 @@ from distributed import Client
 from voxlex.driver import Driver
 from voxlex.fingerprints import Fingerprints
 from voxlex.job import Unit
-from voxlex.movement import movement
 from voxlex.problems import InputError
+from voxlex.questions.movement import movement
 from voxlex.registry import find_job
 from voxlex.results import Result, Results
 from voxlex.schedule import Entry, Schedule

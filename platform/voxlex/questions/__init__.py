@@ -1,0 +1,1 @@
+"""Questions about stored results: what is there, why two differ, and whether they reproduce."""
