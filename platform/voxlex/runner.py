@@ -1,21 +1,21 @@
 """One run from start to end: plan, check, vet the cluster, record, drive."""
 
-import os
 import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack
 from functools import cache, partial
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from voxlex.blas import one_blas_thread
 from voxlex.clusters.needs import Needs
 from voxlex.planner import Plan
 from voxlex.schedule import Schedule, list_entries, record_run, require_sound, worker_needs
 from voxlex.study import Study
 from voxlex.summary import Summary
-from voxlex.tasks import PROGRESS, one_blas_thread
+from voxlex.tasks import PROGRESS
 from voxlex_catalog.layout import create_workspace
 from voxlex_catalog.pulse import await_upkeep, upkeeps
 from voxlex_catalog.runs import RunState
@@ -59,8 +59,7 @@ def begin_run(study: Study, storage: Storage, admit: Admit) -> Schedule:
     """An unsound study writes nothing, and an unfit cluster leaves no record of a run."""
     while True:
         before = await_upkeep(storage)
-        # The command has limited BLAS already, and need not load SciPy to do so.
-        with nullcontext() if os.getenv("OPENBLAS_NUM_THREADS") == "1" else one_blas_thread():
+        with one_blas_thread():
             plan = Plan(study, storage)
         require_sound(plan)
         _finish_keys(plan)

@@ -2,15 +2,15 @@
 
 import resource
 import sys
-import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
 
+from voxlex.blas import one_blas_thread
 from voxlex.problems import collect_notes
 from voxlex_catalog.errors import WorkspaceError
 from voxlex_catalog.runs import RunLog
@@ -157,45 +157,3 @@ def _process() -> Any:
 def _peak_memory() -> int:
     unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
-
-
-@cache
-def _blas() -> Any:
-    # SciPy brings a BLAS of its own, which can be limited only once it is loaded.
-    import scipy.linalg  # noqa: F401
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
-
-
-_limits: list[Any] = []
-_limits_lock = threading.Lock()
-
-
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """Dask owns the cores, and a sum must not depend on how many there are.
-
-    The limit is the whole process's, so the last task to leave restores what the first found.
-    """
-    with _changing_limits():
-        # Every thread sets it, since a BLAS built on OpenMP has a limit for each.
-        _limits.append(_blas().limit(limits=1, user_api="blas"))
-    try:
-        yield
-    finally:
-        with _changing_limits():
-            first = _limits.pop()
-            if not _limits:
-                first.restore_original_limits()
-
-
-@contextmanager
-def _changing_limits() -> Iterator[None]:
-    """threadpoolctl gives OpenBLAS to one thread, and silently ignores all others."""
-    from threadpoolctl import OpenBLASController
-
-    with _limits_lock:
-        OpenBLASController.clear_controlling_thread(force=True)
-        yield
-        OpenBLASController.clear_controlling_thread()

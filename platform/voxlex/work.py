@@ -14,20 +14,21 @@ from typing import Any
 
 import numpy as np
 
+from voxlex.blas import one_blas_thread
 from voxlex.fingerprints import FileState, sha256, unreadable
 from voxlex.job import Output, Unit
 from voxlex.plain import column, plain
 from voxlex.problems import UnreadableError, collect_notes
 from voxlex.registry import installed
 from voxlex.store import Array, Store, written
-from voxlex.tasks import Call, Done, Pending, Tasks, Ticket, one_blas_thread, perform
+from voxlex.tasks import Call, Done, Pending, Tasks, Ticket, perform
 from voxlex_catalog.errors import WorkspaceError
 from voxlex_catalog.manifest import FORMAT, RESERVED_NAMES, Manifest, Recipe, sealed
 from voxlex_catalog.runs import now
 from voxlex_catalog.storage import Storage, manifest_path
 
 #: Versions of these are recorded, where the worker had loaded them.
-_LIBRARIES = "numpy scipy numba llvmlite nibabel gensim sklearn cv2 PIL numcodecs distributed"
+_LIBRARIES = "numpy scipy numba llvmlite nibabel gensim sklearn PIL numcodecs distributed"
 
 
 @dataclass

@@ -20,9 +20,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from voxlex.blas import one_blas_thread
 from voxlex.scratch import scratch
 from voxlex.store import blocks
-from voxlex.tasks import one_blas_thread
 from voxlex_jobs.glm.autocorrelation import GRID, neighbour_sum, pooled_ar1
 from voxlex_jobs.glm.design import Design
 from voxlex_jobs.glm.kernels import TILE, Floats, interpolate, project_tiles, solve_tiles

@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from voxlex.blas import one_blas_thread
 from voxlex.problems import InputError
 from voxlex.store import blocks
-from voxlex.tasks import one_blas_thread
 from voxlex_jobs.group.cost import count_parts
 from voxlex_jobs.group.design import Alternative, Design, Floats, design
 from voxlex_jobs.group.kernels import STRIP, Integers, Singles, tally

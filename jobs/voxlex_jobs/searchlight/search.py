@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from voxlex.tasks import one_blas_thread
+from voxlex.blas import one_blas_thread
 from voxlex_jobs.kernels.threads import threaded
 from voxlex_jobs.maps.geometry import Neighbourhood, sphere_steps
 from voxlex_jobs.patterns.arrays import Columns, Floats, Mask, measured, usable
