@@ -33,8 +33,9 @@ def refit(x, y, pair):
 
 
 @pytest.mark.parametrize("features", [4, 30])
-@pytest.mark.parametrize("selected", [False, True])
-def test_leave_two_out_equals_refitting(features, selected):
+@pytest.mark.parametrize(("selected", "dense"), [(False, 14), (False, 0), (True, 14)])
+def test_leave_two_out_equals_refitting(features, selected, dense, monkeypatch):
+    monkeypatch.setattr(two_out, "DENSE_STIMULI", dense)
     x, y = study(features=features)
     rng = np.random.default_rng(1)
     pairs, makers = two_out.stimulus_pairs(14, most=40), two_out.residual_makers(x)

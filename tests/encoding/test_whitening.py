@@ -3,7 +3,7 @@ import pytest
 
 from voxlex_jobs.encoding.pairs import leave_two_out
 from voxlex_jobs.encoding.ridge import scaled
-from voxlex_jobs.encoding.whitening import whiten, whitener
+from voxlex_jobs.encoding.whitening import whiten, whiten_mean, whitener
 from voxlex_jobs.patterns.arrays import run_mean
 
 CATEGORY = np.arange(12) // 3
@@ -45,3 +45,11 @@ def test_runs_without_noise_or_repeats_are_left_as_they_are():
     np.testing.assert_allclose(whiten(twins, whitener(twins)), twins, atol=1e-12)
     twins[0, :6] = twins[1, 6:] = np.nan
     np.testing.assert_allclose(whiten(twins, whitener(twins)), twins, atol=1e-12)
+
+
+def test_the_mean_can_be_whitened_without_the_runs():
+    response = np.random.default_rng(0).normal(size=(3, 12, 50)) + 5
+    response[1, 4] = response[:, 7] = np.nan
+    matrix = whitener(response)
+    expected = run_mean(whiten(response, matrix))
+    np.testing.assert_allclose(whiten_mean(run_mean(response), matrix), expected, atol=1e-12)

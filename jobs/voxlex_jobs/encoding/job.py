@@ -166,5 +166,7 @@ class Encode(Job):
         return min(self.pairs, n * (n - 1) // 2)
 
     def _seconds_per_order(self, n: int, *, selected: bool) -> float:
-        flops = 6 * n**2 * (self._n_pairs(n) if selected else n)
-        return len(self.penalties) * (flops / 4e10 + 2e-8 * self._n_pairs(n) + 1e-5)
+        pairs, facts = self._n_pairs(n), [model.one().facts for model in self.models.values()]
+        rank = min(n, max(own.get("features") or own.get("dimensions") or n for own in facts))
+        flops = 6 * n**2 * pairs if selected else rank * (n**2 + 2 * n * rank + 50 * pairs)
+        return len(self.penalties) * (flops / 4e10 + 5e-8 * pairs + 1e-5)

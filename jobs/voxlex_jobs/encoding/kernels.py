@@ -2,8 +2,39 @@
 
 import numpy as np
 
-from voxlex_jobs.kernel import kernel
+from voxlex_jobs.kernel import REORDER, kernel
 from voxlex_jobs.patterns.arrays import Columns, Floats
+
+
+@kernel(fastmath=REORDER)
+def fill_products(
+    k: Floats,
+    ku: Floats,
+    mku: Floats,
+    once: Floats,
+    twice: Floats,
+    cells: Columns,
+    mk: Floats,
+    mkm: Floats,
+    mmkm: Floats,
+) -> None:
+    """Fill some `cells` of MK, MKM and MMKM, each at the cost of the features' rank.
+
+    K is centred, so M acts on it as I − `once`·Uᵀ, and MM as I − `twice`·Uᵀ. `ku` is KU, and `mku`
+    is MKU. What depends on M has the penalty as its first axis.
+    """
+    for p in range(len(mk)):
+        for cell in range(len(cells)):
+            a, b = cells[cell, 0], cells[cell, 1]
+            left = right = both = squared = 0.0
+            for r in range(ku.shape[1]):
+                left += once[p, a, r] * ku[b, r]
+                right += ku[a, r] * once[p, b, r]
+                both += mku[p, a, r] * once[p, b, r]
+                squared += twice[p, a, r] * mku[p, b, r]
+            mk[p, a, b] = k[a, b] - left
+            mkm[p, a, b] = k[a, b] - left - both
+            mmkm[p, a, b] = k[a, b] - right - squared
 
 
 @kernel()

@@ -20,6 +20,8 @@ from voxlex_jobs.patterns.arrays import Columns, Floats
 
 #: How much memory one batch of stimulus × stimulus matrices may take.
 BATCH_BYTES = 16 << 20
+#: Up to here, whole products with M are faster than finding only the cells that the pairs need.
+DENSE_STIMULI = 120
 
 
 class Verdicts(NamedTuple):
@@ -31,6 +33,24 @@ class Verdicts(NamedTuple):
     """Which of the penalties the training stimuli chose."""
 
 
+class Makers(NamedTuple):
+    """M = I − 11ᵀ/n − U·diag(1 − left)·Uᵀ, for each penalty."""
+
+    basis: Floats
+    """U: (stimulus, rank)."""
+    left: Floats
+    """(penalty, rank): how much of each direction stays in the residuals."""
+
+    def fitted(self, power: int = 1) -> Floats:
+        """U·diag(1 − left^power): (penalty, stimulus, rank)."""
+        return self.basis * (1 - self.left[:, None, :] ** power)
+
+    def matrices(self, power: int = 1) -> Floats:
+        """M^power: (penalty, stimulus, stimulus)."""
+        n = len(self.basis)
+        return np.eye(n) - 1 / n - self.fitted(power) @ self.basis.T
+
+
 def stimulus_pairs(n: int, *, most: int | None = None, seed: int = 0) -> Columns:
     """Every pair of `n` stimuli, or a random `most` of them: (pair, 2)."""
     pairs = np.stack(np.triu_indices(n, 1), axis=1)
@@ -39,12 +59,11 @@ def stimulus_pairs(n: int, *, most: int | None = None, seed: int = 0) -> Columns
     return pairs[np.sort(np.random.default_rng(seed).choice(len(pairs), most, replace=False))]
 
 
-def residual_makers(features: Floats, penalties: Sequence[float] = PENALTIES) -> Floats:
-    """M for each penalty: (stimulus, feature) → (penalty, stimulus, stimulus)."""
+def residual_makers(features: Floats, penalties: Sequence[float] = PENALTIES) -> Makers:
+    """M for each penalty, from (stimulus, feature)."""
     u, g, _ = spectrum(features)
-    kept = g / (g + np.asarray(penalties)[:, None])
-    makers: Floats = np.eye(len(u)) - 1 / len(u) - (u * kept[:, None, :]) @ u.T
-    return makers
+    lambdas = np.asarray(penalties)[:, None]
+    return Makers(np.ascontiguousarray(u), lambdas / (g + lambdas))
 
 
 def leave_two_out(
@@ -69,29 +88,37 @@ def leave_two_out(
 
 
 def with_fixed_voxels(
-    makers: Floats, gram: Floats, pairs: Columns, orders: NDArray[np.integer]
+    makers: Makers, gram: Floats, pairs: Columns, orders: NDArray[np.integer]
 ) -> Verdicts:
     """Judge `pairs` from `gram` = YYᵀ of centred responses.
 
     In row o of `orders`, stimulus s is given the features of stimulus `orders[o, s]`.
     """
-    from voxlex_jobs.encoding.kernels import judge
+    from voxlex_jobs.encoding.kernels import fill_products, judge
 
-    verdicts = _empty(len(orders), len(pairs))
-    traces, squared = np.trace(makers, axis1=1, axis2=2), makers @ makers
+    verdicts, n = _empty(len(orders), len(pairs)), len(gram)
+    m, mm, once, twice = makers.matrices(), makers.matrices(2), makers.fitted(), makers.fitted(2)
+    mk, mkm, mmkm = np.zeros((3, *m.shape))
     for row, order in enumerate(orders):
         # Moving the responses the other way is the same, and moves one matrix, not ten.
-        back = np.argsort(order)
-        moved = gram[np.ix_(back, back)]
-        mk = makers @ moved
-        mkm = mk @ makers
+        back, held = np.argsort(order), order[pairs].astype(np.intp)
+        moved = gram.take(back, axis=0).take(back, axis=1)
+        if n <= DENSE_STIMULI:
+            np.matmul(m, moved, out=mk)
+            np.matmul(mk, m, out=mkm)
+            np.matmul(m, mkm, out=mmkm)
+        else:
+            ku = moved @ makers.basis
+            mku = ku - once @ (makers.basis.T @ ku)
+            cells = np.concatenate([held, held[:, ::-1], np.stack([order, order], axis=1)])
+            fill_products(moved, ku, mku, once, twice, cells, mk, mkm, mmkm)
         judge(
-            tuple(matrix[None] for matrix in (makers, squared, mk, mkm, makers @ mkm)),
+            tuple(matrix[None] for matrix in (m, mm, mk, mkm, mmkm)),
             moved,
-            traces,
+            np.trace(m, axis1=1, axis2=2),
             np.trace(mkm, axis1=1, axis2=2)[None],
-            order[pairs].astype(np.intp),
-            len(gram),
+            held,
+            n,
             verdicts.success[row : row + 1],
             verdicts.penalty[row : row + 1],
         )
@@ -99,7 +126,7 @@ def with_fixed_voxels(
 
 
 def with_selected_voxels(
-    makers: Floats,
+    makers: Makers,
     response: Floats,
     voxels: Sequence[Columns],
     pairs: Columns,
@@ -111,12 +138,12 @@ def with_selected_voxels(
     """
     from voxlex_jobs.encoding.kernels import judge
 
-    n, shape = len(response), (len(orders), len(makers))
+    n, shape, whole = len(response), (len(orders), len(makers.left)), makers.matrices()
     m, mm = (
         np.stack([x[:, order][:, :, order] for order in orders]).reshape(-1, n, n)
-        for x in (makers, makers @ makers)
+        for x in (whole, makers.matrices(2))
     )
-    traces, by_voxel = np.trace(makers, axis1=1, axis2=2), np.ascontiguousarray(response.T)
+    traces, by_voxel = np.trace(whole, axis1=1, axis2=2), np.ascontiguousarray(response.T)
     # Rows of all orders and penalties lie together, so one product serves them all.
     m_rows, mm_rows = (np.ascontiguousarray(x.swapaxes(0, 1)) for x in (m, mm))
     verdicts, one = _empty(len(orders), len(pairs)), _empty(len(orders), 1)

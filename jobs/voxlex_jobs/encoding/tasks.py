@@ -10,6 +10,7 @@ from voxlex.job import Output
 from voxlex.problems import InputError, note, some
 from voxlex.results import Results
 from voxlex_jobs.encoding import pairs, ridge, whitening
+from voxlex_jobs.encoding.pairs import Makers
 from voxlex_jobs.features.load import covered_stimuli, look_up
 from voxlex_jobs.patterns.arrays import Columns, Floats, run_mean, zscore
 from voxlex_jobs.patterns.load import BLOCK_BYTES, Patterns
@@ -47,14 +48,9 @@ class Design(NamedTuple):
     pairs: Columns
     orders: "Orders"
     blocked: bool
-    makers: dict[str, Floats]
+    makers: dict[str, Makers]
     splits: dict[str, list[ridge.Split]]
     whitener: Floats | None
-
-    def view(self, patterns: Patterns) -> Patterns:
-        if self.whitener is None:
-            return patterns
-        return whitening.Whitened(**vars(patterns), matrix=self.whitener)
 
 
 class Block(NamedTuple):
@@ -154,7 +150,7 @@ def shares(regions: Mapping[str, Columns], block: Columns) -> dict[str, Columns]
 
 
 def map_block(patterns: Patterns, design: Design, regions: Mapping[str, Columns]) -> Block:
-    response = _responses(design.view(patterns).read(), design)
+    response = _responses(patterns.read(), design)
     single, penalties = response.astype(np.float32), design.settings.penalties
     r = [ridge.held_out_correlation(s, single, penalties=penalties) for s in design.splits.values()]
     inside = {name: response.take(columns, axis=1) for name, columns in regions.items()}
@@ -171,16 +167,16 @@ def select(subject: Subject, design: Design, chunk: slice) -> Chosen:
     hidden = design.rows[design.pairs[chunk]]
     if not len(hidden):
         return {region: [] for region in subject.regions}
-    subject = replace(subject, patterns=design.view(subject.patterns))
+    if design.whitener is not None:
+        whitened = whitening.Whitened(**vars(subject.patterns), matrix=design.whitener)
+        subject = replace(subject, patterns=whitened)
     return subject.choose(Holdout.of_stimuli(hidden, n_runs=len(subject.patterns.runs)))
 
 
 def gather(patterns: Patterns, design: Design, chosen: Sequence[Chosen], region: str) -> Voxels:
     folds = [columns for chunk in chosen for columns in chunk[region]]
     needed = union(*folds)
-    parts = [
-        _responses(design.view(patterns).read(block), design) for block in patterns.blocks(needed)
-    ]
+    parts = [_responses(patterns.read(block), design) for block in patterns.blocks(needed)]
     response = np.concatenate([np.empty((len(design.rows), 0)), *parts], axis=1)
     return Selected(response, [np.searchsorted(needed, columns) for columns in folds])
 
@@ -279,7 +275,10 @@ def _whitener(patterns: Patterns, *, wanted: bool) -> Floats | None:
 
 
 def _responses(response: Floats, design: Design) -> Floats:
-    mean = run_mean(response)[design.rows]
+    mean = run_mean(response)
+    if design.whitener is not None:  # The same as whitening each run first.
+        mean = whitening.whiten_mean(mean, design.whitener)
+    mean = mean[design.rows]
     return zscore(mean) if design.settings.standardize == "voxel" else mean - mean.mean(axis=0)
 
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from voxlex_jobs.patterns.arrays import Columns, Floats, filled, measured, run_mean
+from voxlex_jobs.patterns.arrays import Columns, Floats, Mask, filled, measured, run_mean
 from voxlex_jobs.patterns.load import Patterns
 
 
@@ -58,13 +58,25 @@ def whiten(response: Floats, matrix: Floats) -> Floats:
     Where runs lack stimuli, their rows stay NaN, and the mean over runs is still whitened exactly.
     """
     mean, present = run_mean(response), measured(response)
-    seen = present.any(axis=0)
-    level = np.outer(seen, seen) / seen.sum()
-    about_mean = matrix @ (np.diag(seen) - level) + level
+    about_mean = _about_mean(matrix, present.any(axis=0))
     values: Floats = about_mean @ np.nan_to_num(response - mean, copy=False)
     values[~present] = np.nan
     values += about_mean @ np.nan_to_num(mean) - run_mean(values)
     return values.astype(response.dtype)
+
+
+def whiten_mean(mean: Floats, matrix: Floats) -> Floats:
+    """The `run_mean` of `whiten`, from the `run_mean` (stimulus, voxel) alone."""
+    seen = measured(mean)
+    values: Floats = _about_mean(matrix, seen) @ np.where(seen[:, None], mean, 0)
+    values[~seen] = np.nan
+    return values
+
+
+def _about_mean(matrix: Floats, seen: Mask) -> Floats:
+    """`matrix` applied to the departures from the mean of the stimuli that were `seen`."""
+    share = seen / seen.sum()
+    return np.asarray(matrix * seen + np.outer(seen - matrix @ seen, share))
 
 
 @dataclass(frozen=True)
