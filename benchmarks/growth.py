@@ -80,7 +80,7 @@ JOBS = {
     "wordsim": ("pairs", 3_000, {"pairs": 40}, lambda **n: step(
         "wordsim", vectors=swe(500_000, beta=[0, 0.1, 0.3, 1, 3]),
         ratings={"pairs": make.ratings(**n)})),
-    **{f"attributes.{method}": attributes(method) for method in ("vbem", "threshold", "pca", "nmf")},
+    **{f"attributes.{way}": attributes(way) for way in ("vbem", "threshold", "pca", "nmf")},
     "lattice": ("objects", 1_000, {"objects": 10}, lambda **n: step(
         "lattice", context=make.context(**n))),
     "order_test": ("stimuli", 60, {"stimuli": 12}, lambda stimuli: step(
