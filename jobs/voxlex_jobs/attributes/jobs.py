@@ -12,12 +12,12 @@ from voxlex.problems import InputError, note, some
 from voxlex.tasks import Tasks
 from voxlex_jobs.attributes.choice import Attributes, Fit, Learner, Split, Splits
 from voxlex_jobs.attributes.output import context_output
+from voxlex_jobs.citations import ENDRES
 from voxlex_jobs.concepts.context import context_facts
 from voxlex_jobs.patterns.arrays import Columns, Floats
 from voxlex_jobs.patterns.load import Patterns
 from voxlex_jobs.selection.access import PatternsInput, open_subject, subject_facts
 from voxlex_jobs.selection.holdout import Holdout
-from voxlex_jobs.selection.jobs import ENDRES
 from voxlex_jobs.selection.rule import Chosen
 
 MAX_ATTRIBUTES = 64

@@ -12,10 +12,10 @@ from voxlex.job import Cost, Facts, Job, Output, Unit
 from voxlex.parameters import Folder
 from voxlex.problems import InputError, note, some
 from voxlex.tasks import Tasks
+from voxlex_jobs.citations import ENDRES
 from voxlex_jobs.concepts.context import ContextInput, chosen_counts, read_cells
 from voxlex_jobs.concepts.limits import MAX_CONCEPTS
 from voxlex_jobs.inputs.labels import match_labels
-from voxlex_jobs.selection.jobs import ENDRES
 
 if TYPE_CHECKING:
     from voxlex_jobs.concepts.covers import Covers

@@ -10,6 +10,7 @@ from voxlex.job import Cost, Facts, Job, Output, Unit
 from voxlex.parameters import File
 from voxlex.problems import InputError, note
 from voxlex.tasks import Tasks
+from voxlex_jobs.citations import RUAN
 from voxlex_jobs.embeddings import triplets
 from voxlex_jobs.embeddings.brain import (
     all_stimuli,
@@ -18,7 +19,7 @@ from voxlex_jobs.embeddings.brain import (
 )
 from voxlex_jobs.embeddings.categories import Categories, read_labelled_categories
 from voxlex_jobs.embeddings.inequalities import read_inequalities, refuse_too_many
-from voxlex_jobs.embeddings.kinds import RUAN, constraints_output
+from voxlex_jobs.embeddings.kinds import constraints_output
 from voxlex_jobs.patterns.arrays import Floats
 from voxlex_jobs.rdm.folds import Runs, Standardize
 from voxlex_jobs.rdm.options import RdmOptions

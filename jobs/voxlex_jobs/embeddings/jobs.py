@@ -12,10 +12,11 @@ from voxlex.parameters import Takes
 from voxlex.problems import InputError, note, some
 from voxlex.results import Results
 from voxlex.tasks import Tasks, progress
+from voxlex_jobs.citations import RUAN
 from voxlex_jobs.corpus.kind import stored_chunks
 from voxlex_jobs.embeddings.brain import all_stimuli, regions_in, subject_similarity
 from voxlex_jobs.embeddings.constraints import Constraints
-from voxlex_jobs.embeddings.kinds import RUAN, load_inequalities, vectors_output
+from voxlex_jobs.embeddings.kinds import load_inequalities, vectors_output
 from voxlex_jobs.embeddings.settings import PAPER_BETA, Settings
 from voxlex_jobs.embeddings.vectors import WordVectors
 from voxlex_jobs.inputs.labels import match_labels

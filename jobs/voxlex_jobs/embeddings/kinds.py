@@ -18,10 +18,6 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-RUAN = (
-    "Ruan, Y.-P., Ling, Z.-H. and Hu, Y. (2016). Exploring semantic representation in brain "
-    "activity using word embeddings. Proceedings of EMNLP."
-)
 PLACES = ("a", "b", "c", "d")
 WORD_CHUNK = 4096
 

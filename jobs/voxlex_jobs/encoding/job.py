@@ -11,6 +11,7 @@ from voxlex.problems import InputError
 from voxlex.results import Results
 from voxlex.store import blocks as slices
 from voxlex.tasks import Tasks
+from voxlex_jobs.citations import MITCHELL
 from voxlex_jobs.encoding import tasks as work
 from voxlex_jobs.encoding.pairs import BATCH_BYTES
 from voxlex_jobs.encoding.ridge import PENALTIES
@@ -18,7 +19,6 @@ from voxlex_jobs.patterns.load import BLOCK_BYTES
 from voxlex_jobs.rdm.folds import Standardize
 from voxlex_jobs.rsa.blocks import check_blocks
 from voxlex_jobs.selection.access import PatternsInput, open_subject, subject_facts
-from voxlex_jobs.selection.jobs import MITCHELL
 
 #: How many held-out pairs one task selects voxels for.
 PAIRS_PER_TASK = 256

@@ -13,6 +13,7 @@ from voxlex.job import Cost, Facts, Job, Output, Unit
 from voxlex.parameters import Folder
 from voxlex.problems import InputError, note, some
 from voxlex.tasks import Tasks
+from voxlex_jobs.citations import RUAN
 from voxlex_jobs.features.kind import feature_facts, features_output
 from voxlex_jobs.images import gabor
 from voxlex_jobs.images.pictures import find_pictures, picture_size, read_grey, read_thumbnail
@@ -24,11 +25,6 @@ T = TypeVar("T")
 
 #: The vocabulary is learnt from this many descriptors per word, out of at most so many pictures.
 SAMPLES_PER_WORD, SAMPLED_PICTURES = 100, 500
-
-_RUAN = (
-    "Ruan YP, Ling ZH, Hu Y (2016). Exploring semantic representation in brain activity using "
-    "word embeddings. EMNLP."
-)
 
 
 class PictureJob(Job):
@@ -64,7 +60,7 @@ class Gabor(PictureJob):
     """
 
     version = 1
-    citations = (_RUAN,)
+    citations = (RUAN,)
 
     trim: bool = False
     """Cut off each picture's plain border first, as Ruan et al. do. That discards the size and
@@ -116,7 +112,7 @@ class Bovw(PictureJob):
 
     version = 1
     citations = (
-        _RUAN,
+        RUAN,
         "Lowe DG (2004). Distinctive image features from scale-invariant keypoints. "
         "International Journal of Computer Vision 60:91.",
     )

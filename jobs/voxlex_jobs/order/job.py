@@ -14,10 +14,10 @@ from voxlex.problems import InputError, note, some
 from voxlex.results import Results
 from voxlex.store import blocks
 from voxlex.tasks import Tasks
+from voxlex_jobs.citations import ENDRES
 from voxlex_jobs.concepts.context import ContextInput, chosen_counts, fitted_counts, read_cells
 from voxlex_jobs.inputs.labels import match_labels, natural_sorted
 from voxlex_jobs.rsa.models import LEAST_STIMULI, Model
-from voxlex_jobs.selection.jobs import ENDRES
 
 if TYPE_CHECKING:
     from voxlex_jobs.order.conditionals import Conditional

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from voxlex.job import Cost, Facts, Job, Output, Unit
 from voxlex.parameters import Files
 from voxlex.problems import InputError, note, some
+from voxlex_jobs.citations import MITCHELL
 from voxlex_jobs.inputs.entities import entities, run_number, stem
 from voxlex_jobs.inputs.files import damaged, expansion_limit, open_bytes
 from voxlex_jobs.inputs.grids import Grid
@@ -40,10 +41,7 @@ class ReadMitchell(Job):
 
     version = 1
     gives = "patterns"
-    citations = (
-        "Mitchell TM, Shinkareva SV, Carlson A, Chang KM, Malave VL, Mason RA, Just MA (2008). "
-        "Predicting human brain activity associated with the meanings of nouns. Science 320:1191.",
-    )
+    citations = (MITCHELL,)
 
     files: Files
     """One file per subject, named like `data-science-P1.mat`."""

@@ -11,6 +11,7 @@ from voxlex.parameters import Takes
 from voxlex.problems import InputError, note, suggest
 from voxlex.results import Results
 from voxlex.tasks import Tasks
+from voxlex_jobs.citations import ENDRES, MITCHELL
 from voxlex_jobs.patterns.arrays import Columns, Floats, Mask
 from voxlex_jobs.regions.load import check_regions, region_masks
 from voxlex_jobs.selection.access import (
@@ -23,15 +24,6 @@ from voxlex_jobs.selection.access import (
 from voxlex_jobs.selection.holdout import Holdout
 from voxlex_jobs.selection.kind import selection_output
 from voxlex_jobs.selection.rule import ALL, Stage, union
-
-MITCHELL = (
-    "Mitchell, T. M., et al. (2008). Predicting human brain activity associated with the "
-    "meanings of nouns. Science, 320, 1191–1195."
-)
-ENDRES = (
-    "Endres, D., Adam, R., Giese, M. A., & Noppeney, U. (2012). Understanding the semantic "
-    "structure of human fMRI brain recordings with formal concept analysis. ICFCA 2012."
-)
 
 Count = int | Literal["all"]
 
