@@ -4,10 +4,11 @@ import hashlib
 import json
 import os
 import stat
+import threading
 import time
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Iterator
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,8 +16,10 @@ from voxlex.problems import UnreadableError
 from voxlex_catalog.storage import Storage
 
 CACHE = "voxlex-checksums.json"
-#: Smaller files are hashed on sight; larger ones only once the study has passed its checks.
+#: Smaller files are hashed on sight; larger ones only for a run, beside its checks.
 SMALL = 1 << 20
+#: Large, because a thread must wait for the interpreter after each block.
+BLOCK = 4 << 20
 #: A file could change again within the tick of its file system's clock and look the same, so
 #: one this fresh is not remembered.
 SETTLED_SECONDS = 2
@@ -43,12 +46,20 @@ def unreadable(path: Path, error: OSError) -> UnreadableError:
     return UnreadableError(message, topic="unreadable file")
 
 
-def sha256(path: Path) -> str:
+def sha256(path: Path, stop: threading.Event | None = None) -> str:
+    digest = hashlib.sha256()
     with path.open("rb", buffering=0) as file:
-        digest = hashlib.sha256()
-        while block := file.read(SMALL):
-            digest.update(block)
+        buffer = memoryview(bytearray(min(BLOCK, os.fstat(file.fileno()).st_size + 1)))
+        while size := file.readinto(buffer):
+            if stop and stop.is_set():
+                raise CancelledError
+            digest.update(buffer[:size])
     return digest.hexdigest()
+
+
+class Hashed(NamedTuple):
+    digest: str | OSError
+    settled: bool
 
 
 class Fingerprints:
@@ -61,6 +72,9 @@ class Fingerprints:
             self._remembered = dict(json.loads(storage.read(CACHE)))
         self._learnt = False
         self._folders: set[Path] = set()
+        self._pool: ThreadPoolExecutor | None = None
+        self._stop = threading.Event()
+        self._begun: dict[Path, Future[Hashed]] = {}
         self.states: dict[Path, FileState] = {}
         self.digests: dict[Path, str] = {}
         self.errors: dict[Path, UnreadableError] = {}
@@ -84,31 +98,47 @@ class Fingerprints:
         if known == list(state):
             self.digests[path] = str(digest)
         elif state.size < SMALL:
-            self._hash(path)
+            self._keep(path, self._hash(path))
+        elif self._pool:
+            self._begun[path] = self._pool.submit(self._hash, path)
         return True
 
-    def unhashed(self) -> list[Path]:
-        return [
-            path for path in self.states if path not in self.digests and path not in self.errors
-        ]
+    @contextmanager
+    def hashing(self) -> Iterator[None]:
+        """Hash the large files that are looked at in this block, on other cores in the meantime.
 
-    def hash_all(self, paths: Iterable[Path]) -> None:
-        with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
-            list(pool.map(self._hash, paths))
+        Their digests appear at its end. An error ends it at once, however large the files are.
+        """
+        with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as self._pool:
+            try:
+                yield
+                for path, future in self._begun.items():
+                    self._keep(path, future.result())
+            finally:
+                self._stop.set()
+                self._pool.shutdown(wait=False, cancel_futures=True)
+        self._pool, self._begun, self._stop = None, {}, threading.Event()
+
+    @property
+    def busy(self) -> bool:
+        return not all(future.done() for future in self._begun.values())
 
     def save(self) -> None:
         if self._learnt:
             self._storage.replace(CACHE, json.dumps(self._remembered).encode())
 
-    def _hash(self, path: Path) -> None:
-        state = self.states[path]
-        settled = time.time_ns() - state.changed > SETTLED_SECONDS * 10**9
+    def _hash(self, path: Path) -> Hashed:
+        settled = time.time_ns() - self.states[path].changed > SETTLED_SECONDS * 10**9
         try:
-            digest = sha256(path)
+            return Hashed(sha256(path, self._stop), settled)
         except OSError as error:
-            self.errors[path] = unreadable(path, error)
+            return Hashed(error, settled)
+
+    def _keep(self, path: Path, hashed: Hashed) -> None:
+        if isinstance(hashed.digest, OSError):
+            self.errors[path] = unreadable(path, hashed.digest)
             return
-        self.digests[path] = digest
-        if settled:
-            self._remembered[str(path)] = [*state, digest]
+        self.digests[path] = hashed.digest
+        if hashed.settled:
+            self._remembered[str(path)] = [*self.states[path], hashed.digest]
             self._learnt = True

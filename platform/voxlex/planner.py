@@ -48,9 +48,9 @@ class PlannedStep:
 
 
 class Plan:
-    def __init__(self, study: Study, storage: Storage) -> None:
+    def __init__(self, study: Study, storage: Storage, prints: Fingerprints | None = None) -> None:
         self.study, self.storage = study, storage
-        self.prints = Fingerprints(storage)
+        self.prints = prints or Fingerprints(storage)
         self.steps: dict[str, PlannedStep] = {}
         for step in study.steps.values():
             planned = self.steps[step.name] = PlannedStep(step)
@@ -75,8 +75,7 @@ class Plan:
         return list(found)
 
     def finish_keys(self) -> None:
-        """Hash the large files that are new, and see which further results that brings to light."""
-        self.prints.hash_all(self.prints.unhashed())
+        """See which further results come to light, once the large files have been hashed."""
         for planned in self.steps.values():
             units = [unit for unit in planned.units if not unit.stored]
             stored = self.storage.published({unit.key for unit in units})

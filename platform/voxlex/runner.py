@@ -2,15 +2,15 @@
 
 import sys
 import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache, partial
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 from voxlex.blas import one_blas_thread
 from voxlex.clusters.needs import Needs
+from voxlex.fingerprints import Fingerprints
 from voxlex.planner import Plan
 from voxlex.schedule import Schedule, list_entries, record_run, require_sound, worker_needs
 from voxlex.study import Study
@@ -24,6 +24,8 @@ from voxlex_catalog.storage import Storage
 if TYPE_CHECKING:
     from distributed import Client
 
+SWITCH_SECONDS = 3e-4
+
 Connect = Callable[[], AbstractContextManager["Client"]]
 #: Given a way to learn what workers need, refuses an unfit cluster. Gives the needs to which later
 #: workers are held.
@@ -33,7 +35,7 @@ Admit = Callable[[Callable[[], Needs]], Needs | None]
 def run_study(study: Study, storage: Storage, connect: Connect, *, progress: bool) -> Summary:
     """A cluster is asked for only if there is something to compute."""
     start = time.perf_counter()
-    with ExitStack() as stack:
+    with _quick_turns(), ExitStack() as stack:
         client = cache(lambda: stack.enter_context(connect()))
 
         def waiting() -> None:
@@ -59,10 +61,7 @@ def begin_run(study: Study, storage: Storage, admit: Admit) -> Schedule:
     """An unsound study writes nothing, and an unfit cluster leaves no record of a run."""
     while True:
         before = await_upkeep(storage)
-        with one_blas_thread():
-            plan = Plan(study, storage)
-        require_sound(plan)
-        _finish_keys(plan)
+        plan = _sound_plan(study, storage)
         entries = list_entries(plan)
         create_workspace(storage)
         plan.prints.save()
@@ -75,13 +74,29 @@ def begin_run(study: Study, storage: Storage, admit: Admit) -> Schedule:
         storage.remove(schedule.log.folder)
 
 
-def _finish_keys(plan: Plan) -> None:
-    """Hashing leaves the interpreter free, so Dask loads in the meantime."""
-    if not plan.prints.unhashed():
-        return plan.finish_keys()
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(import_module, "voxlex.driver")
-        return plan.finish_keys()
+def _sound_plan(study: Study, storage: Storage) -> Plan:
+    prints = Fingerprints(storage)
+    with prints.hashing():
+        with one_blas_thread():
+            plan = Plan(study, storage, prints)
+        require_sound(plan)
+        if prints.busy:
+            import_module("voxlex.driver")  # Dask loads while there is time to spare.
+    plan.finish_keys()
+    return plan
+
+
+@contextmanager
+def _quick_turns() -> Iterator[None]:
+    """A thread that returns from a kernel or a file would wait 5 ms for one that runs Python."""
+    before = sys.getswitchinterval()
+    sys.setswitchinterval(SWITCH_SECONDS)
+    try:
+        yield
+    finally:
+        # If another thread's run set it, that run restores it.
+        if before > 2 * SWITCH_SECONDS:
+            sys.setswitchinterval(before)
 
 
 def end_if_idle(schedule: Schedule) -> RunState | None:

@@ -36,6 +36,9 @@ class Ticket:
     log: RunLog
     needs: "Needs | None"
 
+    def __dask_tokenize__(self) -> str:
+        return self.log.folder
+
     def require_wanted(self) -> None:
         if self.log.cancelled():
             raise StoppedError("The run was cancelled.")
@@ -57,6 +60,10 @@ class Call:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     needs: list[int] = field(default_factory=list)
+
+    def __dask_tokenize__(self) -> list[int]:
+        """Its unit's key and its number, which go with it, already say what it does."""
+        return self.needs
 
 
 class Tasks:

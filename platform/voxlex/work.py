@@ -56,6 +56,10 @@ class Work:
         work.unit.draft = Store(work.storage, folder)
         return work
 
+    def __dask_tokenize__(self) -> str:
+        """Dask would otherwise pickle all of it several times, only to name a graph."""
+        return self.key + self.attempt
+
     @property
     def key(self) -> str:
         return self.recipe["key"]

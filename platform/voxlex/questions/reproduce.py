@@ -86,9 +86,9 @@ def _rebuild(result: Result, scratch: Storage, prints: Fingerprints) -> Work:
 
 def _unchanged_files(manifest: Manifest, prints: Fingerprints) -> dict[str, Path]:
     files = {role: Path(source["path"]) for role, source in manifest["files"].items()}
-    for path in files.values():
-        prints.look(path)
-    prints.hash_all(prints.unhashed())
+    with prints.hashing():
+        for path in files.values():
+            prints.look(path)
     for role, path in files.items():
         if path in prints.errors:
             raise prints.errors[path]
