@@ -1,6 +1,6 @@
 """What a lab would write without voxlex: nilearn, NumPy and scikit-bio, one process per core.
 
-    python benchmarks/study_script.py simulated FOLDER NOISE
+    python benchmarks/study_script.py simulated FOLDER NOISE [OVERSAMPLING]
     python benchmarks/study_script.py haxby FOLDER ols
 
 It prints {"REGION MODEL": [rho, p]}. It stores nothing, and checks nothing of its input.
@@ -30,7 +30,7 @@ LOBES = {
 VOXELS = 100
 
 
-def betas(image, events, confounds, mask, stimuli, tr, noise):
+def betas(image, events, confounds, mask, stimuli, tr, noise, oversampling=50):
     """`run_glm` on the masked array, which is quicker than `FirstLevelModel` and its contrasts."""
     bold = np.asarray(nib.load(image).dataobj, dtype=np.float32)[mask].T
     design = make_first_level_design_matrix(
@@ -39,6 +39,7 @@ def betas(image, events, confounds, mask, stimuli, tr, noise):
         hrf_model="spm",
         high_pass=1 / 128,
         add_regs=pd.read_table(confounds).iloc[:, :6],
+        oversampling=oversampling,
     )
     labels, fits = run_glm(mean_scaling(bold)[0], design.to_numpy(), noise_model=noise)
     rows = design.columns.get_indexer(stimuli)
@@ -79,11 +80,11 @@ def run_files(raw, derived):
     return list(zip(*lists, strict=True))
 
 
-def subject_rdms(folder, subject, stimuli, noise):
+def subject_rdms(folder, subject, stimuli, *fit):
     derived = folder / "bids/derivatives/simulated" / subject / "func"
     mask = np.asarray(nib.load(next(derived.glob("*_mask.nii.gz"))).dataobj) > 0
     runs = run_files(folder / "bids" / subject / "func", derived)
-    patterns = np.array([betas(*run, mask, stimuli, 3.08, noise) for run in runs])
+    patterns = np.array([betas(*run, mask, stimuli, 3.08, *fit) for run in runs])
     atlas = np.asarray(nib.load(folder / "atlas/atlas.nii.gz").dataobj)[mask]
     names = pd.read_table(folder / "atlas/labels.tsv", index_col=0).name
     rdms = {}
@@ -102,7 +103,7 @@ def category_model(table):
     return pdist(pd.get_dummies(table.category).to_numpy(float), "cosine")
 
 
-def simulated(folder, noise):
+def simulated(folder, noise, oversampling=50):
     table = pd.read_table(folder / "stimuli.tsv", index_col=0)
     stimuli = list(table.index)
     models = {"category": category_model(table)}
@@ -111,7 +112,8 @@ def simulated(folder, noise):
         models[name] = pdist(features.loc[stimuli], "cosine")
     subjects = sorted(path.name for path in (folder / "bids").glob("sub-*"))
     with Parallel(CORES) as parallel:
-        rdms = parallel(delayed(subject_rdms)(folder, s, stimuli, noise) for s in subjects)
+        fit = noise, int(oversampling)
+        rdms = parallel(delayed(subject_rdms)(folder, s, stimuli, *fit) for s in subjects)
         brain = {lobe: np.mean([one[lobe] for one in rdms], 0) for lobe in LOBES}
         cells = [(lobe, name) for lobe in LOBES for name in models]
         results = parallel(delayed(test)(brain[lobe], models[name]) for lobe, name in cells)
@@ -131,4 +133,4 @@ def haxby(folder, noise):
 
 if __name__ == "__main__":
     analysis = {"simulated": simulated, "haxby": haxby}[sys.argv[1]]
-    print(json.dumps(analysis(Path(sys.argv[2]), sys.argv[3])))
+    print(json.dumps(analysis(Path(sys.argv[2]), *sys.argv[3:])))

@@ -76,7 +76,13 @@ class _Run:
             )
         arrays = {
             name: unit.array(
-                name, (dim, "voxel"), (rows, bold.shape[1]), "f4", chunks=(rows, bold.chunks[1])
+                name,
+                (dim, "voxel"),
+                (rows, bold.shape[1]),
+                "f4",
+                chunks=(rows, bold.chunks[1]),
+                # Betas would shrink by a tenth, and every later step would pay to expand them.
+                compress=name != "response",
             )
             for name, (dim, rows) in layout.items()
         }

@@ -30,6 +30,7 @@ CONFIG = {
 _ONE_WORKER = {
     "distributed.scheduler.work-stealing": False,
     "distributed.scheduler.worker-ttl": None,
+    "distributed.admin.system-monitor.interval": "1h",
     "distributed.scheduler.active-memory-manager.start": False,
 }
 
