@@ -75,7 +75,10 @@ def explain(error: BaseException) -> str:
     if isinstance(error, InputError | WorkspaceError):
         return str(error)
     if isinstance(error, KilledWorker | MemoryError):
-        return "Its workers died or ran out of memory. Give them more memory, or fewer threads."
+        return (
+            "Its workers died or ran out of memory. Give them more memory or fewer threads, or in "
+            "a queue a longer walltime."
+        )
     if is_full(error):
         return (
             "The workspace's disk is full, or its quota is. Make room, for instance with "

@@ -98,8 +98,9 @@ class Array:
     def __setitem__(self, where: slice | tuple[slice, ...], values: ArrayLike) -> None:
         """Write whole chunks. Only the chunk that ends the array, or its `cut`, may be short."""
         region = self._region(where)
-        if any(span.start % size for span, size in zip(region, self.chunks, strict=True)):
-            raise ValueError(f"{self.name}{region} does not start on a chunk of {self.chunks}")
+        for span, size, end in zip(region, self.chunks, self.shape, strict=True):
+            if span.start % size or (span.stop % size and span.stop != end):
+                raise ValueError(f"{self.name}{region} is not whole chunks of {self.chunks}")
         block = np.asarray(values)
         if block.shape != tuple(len(span) for span in region):
             raise ValueError(f"{self.name}{region} cannot hold the shape {block.shape}")

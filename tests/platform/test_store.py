@@ -41,10 +41,11 @@ def test_labels_stay_as_typed(tmp_path):
     assert write(tmp_path, labels)[()].tolist() == labels.tolist()
 
 
-def test_a_write_must_start_on_a_chunk(tmp_path):
+@pytest.mark.parametrize("span", [slice(1, 8), slice(0, 3)])
+def test_a_write_must_be_of_whole_chunks(tmp_path, span):
     array = write(tmp_path, np.arange(8.0), [4])
-    with pytest.raises(ValueError, match="does not start on a chunk"):
-        array[1:5] = np.zeros(4)
+    with pytest.raises(ValueError, match="not whole chunks"):
+        array[span] = np.zeros(8)[span]
 
 
 @pytest.mark.parametrize("harm", ["lost", "flipped", "swapped"])

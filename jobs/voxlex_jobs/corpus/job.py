@@ -64,7 +64,7 @@ class ReadCorpus(Job):
             # At worst, every word is a line.
             tokens = unit.array("token", ["position"], [2 * kept], np.int32, chunks=[CHUNK])
             for chunk in rechunk(corpus.chunks(), CHUNK):
-                tokens[length : length + len(chunk)] = chunk
+                tokens.cut(length + len(chunk))[length:] = chunk
                 length += len(chunk)
         return Output(
             arrays={"token": tokens.cut(length), "count": (("word",), corpus.counts)},

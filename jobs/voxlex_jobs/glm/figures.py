@@ -57,7 +57,10 @@ def design_figure(run: Result) -> "Figure":
     censored, spread = run.read("censored"), np.ptp(matrix, axis=0)
     shown = np.where(spread > 0, (matrix - matrix.min(axis=0)) / np.where(spread, spread, 1), 1)
 
-    figure = Figure(figsize=(7.5, 4.8), layout="constrained")
+    # The report draws many of these, and finding the margins would take half of the time.
+    margins = {"left": 0.09, "right": 0.97, "bottom": 0.36, "top": 0.98, "wspace": 0.04}
+    figure = Figure(figsize=(7.5, 6.4))
+    figure.subplots_adjust(**margins)
     widths = [6, 1] if "displacement" in run else [1]
     (panels,) = figure.subplots(1, len(widths), sharey=True, width_ratios=widths, squeeze=False)
     panels[0].imshow(shown, aspect="auto", cmap="gray", interpolation="nearest")

@@ -76,18 +76,20 @@ def process_client(
     processes: int | None, threads: int | None, memory: str | None
 ) -> Iterator[Client]:
     """Several processes, which on a large node keep more cores busy than one process can."""
+    # Workers share all of the memory only if none is named. "auto" gives a share for each thread.
+    limit: dict[str, Any] = {"memory_limit": memory} if memory else {}
     with (
         dask.config.set(CONFIG | WORKER_PROCESSES),
         LocalCluster(
             n_workers=processes,
             threads_per_worker=threads,
-            memory_limit=memory or "auto",
             host=LOOPBACK,
             security=new_security(),
             dashboard_address=f"{LOOPBACK}:0",
             scheduler_kwargs={"dashboard": False},
             silence_logs=logging.CRITICAL,
             worker_dashboard_address=f"{LOOPBACK}:0",
+            **limit,
         ) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
