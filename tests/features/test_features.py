@@ -3,17 +3,19 @@ import pickle
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 from gensim.models import KeyedVectors
 from hypothesis import given
 from hypothesis import strategies as st
 
+from voxlex import Workspace
 from voxlex.problems import InputError, collect_notes
 from voxlex_jobs.features import job
 from voxlex_jobs.features.kind import FEATURES
 from voxlex_jobs.features.load import covered_stimuli, look_up
 from voxlex_jobs.features.tables import read_feature_table
-from voxlex_jobs.features.vectors import open_vectors, read_vectors, stream_vectors
+from voxlex_jobs.features.vectors import open_vectors, read_vectors, search, stream_vectors
 
 TABLE = "size\tword\tkind\tcode\n2.5\tcup\ttool\t1\n1\tant\tNone\t2\nn/a\tbear\tn/a\t1\n"
 WORDS = ["the", "Bear", "café", "nan", '"', "7"]
@@ -27,7 +29,7 @@ def table(tmp_path):
 
 
 def test_read_features_is_pinned(run, table):
-    assert job.ReadFeatures.version == 1
+    assert job.ReadFeatures.version == 2
     workspace = run({"f": {"job": "read.features", "file": str(table), "columns": ["Kind", "s*"]}})
     found = workspace.open("f").features
     assert found.stimulus.values.tolist() == ["ant", "bear", "cup"]
@@ -47,6 +49,20 @@ def test_a_typing_slip_does_not_turn_numbers_into_categories(table):
     table.write_text("word\tx\ty\na\t1\t1\nb\t2..5\t2\nc\t3\t4\n")
     with pytest.raises(InputError, match=r"line 3, column 'x': '2\.\.5' is not a number"):
         read_feature_table(table)
+
+
+@pytest.mark.parametrize("cells", [("5%", "7%", "9%"), ("-", "7", "-"), ("#DIV/0!", "7", "#REF!")])
+def test_a_spreadsheets_marks_do_not_turn_numbers_into_categories(table, cells):
+    table.write_text("word\tx\na\t{}\nb\t{}\nc\t{}\n".format(*cells))
+    with pytest.raises(InputError, match=r"line 2, column 'x'.*not a number"):
+        read_feature_table(table)
+
+
+def test_row_numbers_are_a_feature_only_on_request(table):
+    table.write_text("ID,word,x\n1,a,0.5\n2,b,0.2\n")
+    with collect_notes():
+        assert read_feature_table(table).names == ["x"]
+        assert read_feature_table(table, columns=["ID"]).names == ["ID"]
 
 
 def test_a_category_in_another_case_is_the_same_category(table):
@@ -161,9 +177,27 @@ def test_a_large_file_is_never_in_memory_whole(run, tmp_path, stimuli):
     values = look_up(results.one(), ["W19999", "igloo", "w3"])
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert covered_stimuli(results, ["W19999", "w3"]) == ["W19999", "w3"]
+    assert covered_stimuli(results, ["W19999", "igloo", "w3"]) == ["W19999", "w3"]
     np.testing.assert_array_equal(values, [vectors[19999], [np.nan] * 1000, vectors[3]])
     assert peak < vectors.nbytes / 2
+
+
+def test_check_lists_the_stimuli_that_a_large_vocabulary_lacks(tmp_path, monkeypatch):
+    monkeypatch.setattr(job, "_SMALL_BYTES", 0)
+    (tmp_path / "rdm.csv").write_text(
+        pd.DataFrame(1 - np.eye(5), *[["the", "bear", "nan", "café", "igloo"]] * 2).to_csv()
+    )
+    steps = {
+        "brain": {"job": "read.rdms", "files": str(tmp_path / "rdm.csv")},
+        "words": {"job": "read.features", "file": str(save(tmp_path / "v.vec"))},
+        "some": {"job": "read.features", "file": str(tmp_path / "v.vec"), "stimuli": ["7", "yak"]},
+        "rsa": {"job": "rsa", "brain": "@brain", "models": {"words": "@words"}},
+    }
+    said = str(Workspace(tmp_path / "workspace").check({"steps": steps}))
+    assert "does not cover igloo" in said and "dropped: yak" in said
+    file = open_vectors(tmp_path / "v.vec")
+    assert search(file, ["the"], most_bytes=1) == ["the"]
+    assert search(file, ["igloo"], most_bytes=1) is None
 
 
 class Runs:

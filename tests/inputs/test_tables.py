@@ -51,6 +51,10 @@ FORMS = {
     "R's row names": CLEAN.replace("\n0.5", "\n1\t0.5")
     .replace("\n12", "\n2\t12")
     .replace("\n20", "\n3\t20"),
+    "Markdown fence": f"```csv\n{COMMAS}```\n",
+    "Markdown table": "".join(f"| {row.replace(',', ' | ')} |\n" for row in COMMAS.split()).replace(
+        "\n", "\n|---|:--|--:|\n", 1
+    ),
     "R's NA": CLEAN.replace("n/a", "NA"),
 }
 
@@ -73,9 +77,9 @@ def assert_clean(table):
 
 
 @pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("header", [True, None])
-def test_every_form_gives_the_clean_table(read, form, header):
-    assert_clean(read(FORMS[form], header=header))
+@pytest.mark.parametrize("optional", [False, True])
+def test_every_form_gives_the_clean_table(read, form, optional):
+    assert_clean(read(FORMS[form], optional_header=optional))
 
 
 def test_gzip(read):
@@ -116,12 +120,57 @@ def test_labels_stay_as_typed(read):
             ("Word 1", "Word 2", "Mean"),
         ),
         (",0,1\nsun,1,2\ncar,3,4\n", ("column 1", "0", "1")),
-        ("thing,0,1,2\nsun,1,2,3\ncar,3,4,5\n", ("thing", "0", "1", "2")),
+        ("thing,0,1,2\nsun,1.5,2.5,3\ncar,3.5,4.5,5\n", ("thing", "0", "1", "2")),
+        ("item,0,1,2\nsun,1,2,3\ncar,3,4,5\n", ("item", "0", "1", "2")),
+        ("sun,5,,\ncar,1,4,3\n", ("column 1", "column 2", "column 3", "column 4")),
+        ("sun\t5\t\ncar\t1\t4\n", ("column 1", "column 2", "column 3")),
+        ("Subject:,S1,2024,\nthing,a,b,c\nsun,1,2,3\ncar,3,4,5\n", ("thing", "a", "b", "c")),
+        ("a;b\nsun;1,5;2\ncar;3;4\n", ("column 1", "a", "b")),
     ],
 )
 def test_a_header_is_found_if_there_is_one(read, text, columns):
-    table = read(text, header=None)
+    table = read(text, optional_header=True)
     assert (table.columns, table.cells(columns[0])) == (columns, ["sun", "car"])
+
+
+@pytest.mark.parametrize(
+    ("text", "labels"),
+    [
+        ("face,0.5,0.7\n01,0.1,0.4\n02,0.2,0.2\n", ["face", "01", "02"]),
+        ("#1,0.5\n#2,0.1\n#3,0.2\n", ["#1", "#2", "#3"]),
+        ("sun\tstimulus\t5\ncar\tbus\t3\n", ["sun", "car"]),
+        ("stimulus,0.5,1.0\nsun,1,4\ncar,2,2\n", ["sun", "car"]),
+    ],
+)
+def test_data_and_headers_that_resemble_each_other(read, text, labels):
+    table = read(text, optional_header=True, expect=["stimulus"])
+    assert table.cells(table.columns[0]) == labels
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("thing,0,1,2\nsun,1,2,3\ncar,3,4,5\n", "could be the names of the columns or"),
+        ("ant,1,2,3,4\nbee,3,3,1,2\n", "could be the names"),
+        ("thing,101,205,310\nsun,0.5,0.2,0.1\n", "could be the names"),
+        ("sun\t5\ncar\t1\t4\nbus\t2\t3\n", "the row has 2 cells"),
+    ],
+)
+def test_a_first_row_that_could_be_either_is_refused(read, text, message):
+    with pytest.raises(InputError, match=f"line 1: .*{message}"):
+        table = read(text, optional_header=True)
+        table.matrix(table.columns[1:])
+
+
+def test_a_skipped_title_is_reported(tmp_path):
+    (tmp_path / "t.csv").write_text(FORMS["title"])
+    with collect_notes() as notes:
+        read_table(tmp_path / "t.csv")
+    assert "line 1: 'Events of run 1' was skipped" in notes[0][1]
+
+
+def test_a_comma_in_a_label_is_no_decimal_mark(read):
+    assert read("name;x\na, b;1.500\nc;12.250\n").numbers("x").tolist() == [1.5, 12.25]
 
 
 def test_expected_names_tell_the_header_from_a_title(read):
@@ -155,6 +204,7 @@ def test_numbers_are_read_by_the_tables_own_convention(read, cells, values):
         ("a\txx\nb\t1\n", "no column 'x'. Did you mean 'xx'"),
         ('a\tx\n"b\t1\nc\t2\n', "line 2: a quotation mark"),
         ("a\tx\né\t1\n".encode("cp1252"), "line 2: this is not UTF-8"),
+        (CLEAN.encode("utf-16"), 'not UTF-8.*not as "Unicode Text"'),
         (pickle.dumps([1]), "pickle"),
         ("\n \n", "no rows"),
         ("", "is empty"),

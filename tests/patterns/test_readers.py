@@ -25,7 +25,7 @@ BETAS = np.random.default_rng(0).normal(size=(4, 3, 2, 4)).astype(np.float32)
 
 
 def test_read_patterns_is_pinned(run, tmp_path):
-    assert ReadPatterns.version == 1
+    assert ReadPatterns.version == 2
     TABLE.to_csv(tmp_path / "sub-01_run-01_patterns.csv", index=False)
     TABLE[1:].to_csv(tmp_path / "sub-01_run-2_patterns.csv", index=False, sep=";", decimal=",")
     steps = {"p": {"job": "read.patterns", "files": f"{tmp_path}/sub-*"}}
@@ -116,7 +116,7 @@ def save(path, values, affine=AFFINE):
 
 
 def test_spm_fsl_and_glmsingle_betas_give_the_same_patterns(run, tmp_path):
-    assert ReadBetas.version == 1
+    assert ReadBetas.version == 2
     spm, zeros = BETAS.copy(), BETAS.copy()
     spm[0], zeros[0] = np.nan, 0
     save(tmp_path / "single.nii.gz", zeros)
@@ -188,6 +188,11 @@ def test_bad_beta_tables_are_refused(tmp_path, rows, message):
     (tmp_path / "betas.csv").write_text(f"subject,stimulus,path,volume\n1,{rows}\n")
     with pytest.raises(InputError, match=message):
         read_betas(read_beta_table(tmp_path / "betas.csv")["1", "1"][0])
+
+
+def test_a_subject_is_the_same_with_or_without_its_prefix(tmp_path):
+    (tmp_path / "betas.csv").write_text("subject,stimulus,path\nsub-01,a,a.nii\n01,b,b.nii\n")
+    assert list(read_beta_table(tmp_path / "betas.csv")) == [("01", "1")]
 
 
 def test_a_truncated_beta_fails_its_subject_and_the_others_finish(cli, tmp_path):

@@ -46,6 +46,9 @@ FORMS = {
     "long, one rater in capitals": csv(LONG)
     .replace("ant,bee,r1", "ANT,bee,r1")
     .replace("ant,cup,r1", "ANT,cup,r1"),
+    "long, one cell in capitals": csv(LONG).replace("ant,bee,r1", "Ant,bee,r1"),
+    "long, a rater in capitals once": csv(LONG).replace("ant,bee,r1", "ant,bee,R1"),
+    "wide, one cell in capitals": csv(WIDE).replace("ant,bee", "Ant,bee"),
     "long, no header": csv(LONG, header=False),
     "long, rater first, no header": csv(LONG.iloc[:, [2, 0, 1, 3]], header=False),
     "long, numbered raters, no header": csv(LONG.assign(rater=LONG.index // 4), header=False),
@@ -109,14 +112,24 @@ def test_what_could_be_misread_is_refused(read):
     assert read(norms, rating_columns=["imageability"])[1] == [6.1, 5.5]
     with pytest.raises(InputError, match="rating_columns"):
         read("ant,bee,7.5,1.2\nant,cup,1.5,0.8\n")
+    with pytest.raises(InputError, match="Transpose it"):
+        read("participant,ant,bee,cup\np1,1,2,3\np2,2,3,4\n")
     with pytest.raises(InputError, match=r"read\.rdms"):
         read("word,a,b\na,1,2\nb,2,1\n")
     with pytest.raises(InputError, match="line 3, column 'rating': 'high' is not a number"):
         read("word1,word2,rating\na,b,1\na,c,high\nb,c,2\n")
 
 
+def test_spellings_are_two_stimuli_only_if_raters_tell_them_apart(read):
+    rows = "word,rater,rating\nApple,r1,1\napple,r1,2\napple,r2,4\n"
+    assert read(rows + "Apple,r2,3\n") == ([("Apple",), ("apple",)], [2, 3])
+    with pytest.raises(InputError, match="'Apple', 'apple' could be one stimulus or several"):
+        read(rows)
+    assert read("word,rater,rating\ncaf\xe9,r1,1\ncafe\u0301,r1,2\n") == ([("caf\xe9",)], [1.5])
+
+
 def test_distances_must_be_declared(run, tmp_path):
-    (tmp_path / "r.csv").write_text("word1,word2,distance\na,b,1\n")
+    (tmp_path / "r.csv").write_text("word1,word2,Dissimilarity rating\na,b,1\n")
     step = {"job": "read.ratings", "file": str(tmp_path / "r.csv")}
     with pytest.raises(InputError, match='scale = "distance"'):
         run({"r": step})
@@ -138,7 +151,7 @@ def test_statistics_agree_with_scipy_and_pandas():
 
 
 def test_read_ratings_is_pinned(run, tmp_path):
-    assert ReadRatings.version == 1
+    assert ReadRatings.version == 2
     (tmp_path / "r.csv").write_text(csv(LONG))
     (tmp_path / "anchors.txt").write_text("Bee\tant\t9\nant\tcup\t3\nbee\tcup\t2\nx\ty\t1\n")
     files = {"file": str(tmp_path / "r.csv"), "anchors": str(tmp_path / "anchors.txt")}

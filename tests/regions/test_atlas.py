@@ -110,6 +110,12 @@ def test_lists_of_labels(tmp_path, text):
     assert read_label_names(tmp_path / "labels.txt") == {1: "Precentral_L", 2: "Precentral_R"}
 
 
+def test_names_with_spaces_in_a_list_with_spaces(tmp_path):
+    (tmp_path / "labels.txt").write_text("0 None\n1 Frontal Pole\n2 Insular Cortex\n")
+    names = read_label_names(tmp_path / "labels.txt")
+    assert names == {0: "None", 1: "Frontal Pole", 2: "Insular Cortex"}
+
+
 @pytest.mark.parametrize(
     ("values", "names", "regions", "message"),
     [

@@ -10,12 +10,13 @@ from voxlex.problems import InputError
 from voxlex.tasks import progress
 from voxlex_jobs.features import vectors
 from voxlex_jobs.features.kind import feature_facts, features_output
+from voxlex_jobs.features.load import SEARCH_BYTES
 from voxlex_jobs.features.tables import Features, read_feature_table
-from voxlex_jobs.inputs.labels import match_labels, natural_sorted
-from voxlex_jobs.inputs.stimuli import STIMULUS_COLUMNS, stimulus_column
+from voxlex_jobs.inputs.labels import STIMULUS_COLUMNS, match_labels, natural_sorted
+from voxlex_jobs.inputs.stimuli import stimulus_column
 from voxlex_jobs.inputs.tables import read_table
 
-# A vocabulary in a larger file is neither read by `check` nor held in memory.
+# A vocabulary in a larger file is not held in memory, and `check` only searches it.
 _SMALL_BYTES = 2**22
 
 
@@ -26,7 +27,7 @@ class ReadFeatures(Job):
     later steps read only the words that they need.
     """
 
-    version = 1
+    version = 2
     gives = "features"
 
     file: File
@@ -47,6 +48,8 @@ class ReadFeatures(Job):
         if self._is_large():
             with closing(vectors.stream_vectors(file, rows=100)) as blocks:
                 next(blocks, None)
+            if words and (near := vectors.search(file, words, most_bytes=SEARCH_BYTES)) is not None:
+                words = self._among(words, near)[0]
         else:
             known = [w for block in vectors.stream_vectors(file, rows=4096) for w in block.stimuli]
             words = known if words is None else self._among(words, known)[0]
@@ -90,7 +93,7 @@ class ReadFeatures(Job):
     def _wanted(self) -> list[str] | None:
         if self.stimuli is None or isinstance(self.stimuli, list):
             return None if self.stimuli is None else natural_sorted(set(self.stimuli))
-        table = read_table(self.stimuli, header=None, expect=STIMULUS_COLUMNS[:6])
+        table = read_table(self.stimuli, optional_header=True, expect=STIMULUS_COLUMNS[:6])
         return natural_sorted(set(table.labels(stimulus_column(table)))) if len(table) else []
 
     def _among(self, wanted: list[str], known: list[str]) -> tuple[list[str], list[int]]:

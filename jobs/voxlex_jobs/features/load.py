@@ -1,17 +1,51 @@
 """What later steps ask of stored features or vectors, which may be too large to read whole."""
 
 from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from voxlex.problems import InputError, note
 from voxlex.results import Result, Results
 from voxlex_jobs.inputs.labels import fold, match_labels
 
+#: How much of a vocabulary a check reads to find stimuli: about a second's worth.
+SEARCH_BYTES = 2**29
+
+
+def known_stimuli(result: Result, wanted: Sequence[str]) -> list[str] | None:
+    """For a `check`: labels that include all of `wanted` that it will have, if that can be told."""
+    known: list[str] | None = result.facts.get("stimuli")
+    if known is not None or result.job != "read.features":
+        return known
+    path = result.files["file"]
+    try:
+        known = _search(path, path.stat().st_ctime_ns, tuple(wanted))
+    except (InputError, OSError):
+        return None  # The step that reads the file says what is wrong with it.
+    if known is None:
+        note(
+            "large vocabulary",
+            f"Some stimuli are not in the first {SEARCH_BYTES >> 20} MiB of {path}. The run looks "
+            "for them in the rest, and lists those that it drops.",
+        )
+    return known
+
+
+@lru_cache(maxsize=16)
+def _search(path: Path, changed: int, wanted: tuple[str, ...]) -> list[str] | None:
+    """Remembered, since each subject and setting asks for the same words."""
+    from voxlex_jobs.features.vectors import open_vectors, search
+
+    file = open_vectors(path)
+    return search(file, wanted, most_bytes=SEARCH_BYTES) if file else None
+
 
 def covered_stimuli(features: Results, wanted: Sequence[str]) -> list[str]:
-    """For a `check`: those of `wanted` that have features. A large vocabulary may have them all."""
-    known = features.one().facts.get("stimuli")
+    """For a `check`: those of `wanted` that have features, or that may."""
+    known = known_stimuli(features.one(), wanted)
     if known is None:
         return list(wanted)
     return [label for label, at in zip(wanted, match_labels(wanted, known), strict=True) if at >= 0]

@@ -34,7 +34,7 @@ def read_feature_table(
     A column of text, or one named in `categorical`, becomes one 0/1 feature `column=value` for
     each of its values. Where its cell is missing they are all NaN.
     """
-    table, label, others = read_stimulus_table(path, header=True if columns else None)
+    table, label, others = read_stimulus_table(path, optional_header=not columns)
     stimuli, rows = sorted_stimuli(table, label)
     chosen = natural_sorted(others) if columns is None else _choose(table, others, columns)
     codes = {table.require(column) for column in categorical}
@@ -87,11 +87,13 @@ def _holds_text(table: Table, column: str) -> bool:
     """Numbers with a slip of the keyboard among them are refused, and never made categories."""
     cells = table.cells(column)
     text = [row for row, cell in enumerate(cells) if is_text(cell)]
-    if text and sum(map(is_number, cells)) > len(text):
+    # A dash, a spreadsheet's #DIV/0! or a percentage is no category beside numbers.
+    words = sum(cells[row][0] != "#" and any(map(str.isalpha, cells[row])) for row in text)
+    if text and sum(is_number(cell.removesuffix("%").strip()) for cell in cells) > words:
         raise InputError(
-            f"{table.place(text[0], column)}: {cells[text[0]][:60]!r} is not a number, unlike "
-            "most of its column. Correct it, write n/a if it is missing, or name the column in "
-            "`categorical` if it holds categories.",
+            f"{table.place(text[0], column)}: {cells[text[0]][:60]!r} is not a number, in a "
+            "column of numbers. Write it like 1234.5, or n/a if it is missing, or name the "
+            "column in `categorical` if it holds categories.",
             topic="not a number",
         )
     return bool(text)

@@ -139,6 +139,23 @@ def records(file: VectorFile) -> Iterator[Record]:
         raise damaged(file.path, f"its header promises {file.count:,} words and it has {count:,}")
 
 
+def search(file: VectorFile, words: Sequence[str], *, most_bytes: int) -> list[str] | None:
+    """The file's spellings of these words, or None if its first `most_bytes` leave that open.
+
+    Vocabularies start with their commonest words, so a search that finds them all ends early.
+    """
+    left, folded, found = set(words), set(map(fold, words)), []
+    for word, values in records(file):
+        if fold(word) in folded:
+            found.append(word)
+            left.discard(word)
+            if not left:
+                break
+        if (most_bytes := most_bytes - len(values)) < 0:
+            return None
+    return found
+
+
 def note_absent(path: Path, wanted: Sequence[str], found: Sequence[str]) -> None:
     """List the stimuli that a file lacks, and refuse one that lacks them all."""
     if not found:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from voxlex.problems import InputError, note, some
 from voxlex.results import Results
-from voxlex_jobs.inputs.grids import Grid, require_template, same_space
+from voxlex_jobs.inputs.grids import Grid, require_template
 from voxlex_jobs.inputs.labels import natural_sorted
 
 
@@ -57,7 +57,7 @@ def shared_grid(subjects: Mapping[str, Results]) -> Grid:
         require_template(grid.space, purpose="A group map")
     kinds: list[tuple[Grid, list[str]]] = []
     for name, grid in grids.items():
-        members = next((members for known, members in kinds if _alike(known, grid)), None)
+        members = next((members for known, members in kinds if known.same_voxels(grid)), None)
         if members is None:
             kinds.append((grid, members := []))
         members.append(name)
@@ -70,15 +70,6 @@ def shared_grid(subjects: Mapping[str, Results]) -> Grid:
             topic="different grids",
         )
     return kinds[0][0]
-
-
-def _alike(first: Grid, other: Grid) -> bool:
-    if not same_space(first.space, other.space) or sorted(first.shape) != sorted(other.shape):
-        return False
-    _, y, z = other.shape
-    points = other.world(np.minimum([0, 1, z, y * z, other.size - 1], other.size - 1))
-    found = first.locate(points)
-    return bool((found >= 0).all()) and np.allclose(first.world(found), points, rtol=0, atol=0.01)
 
 
 def _describe(grid: Grid) -> str:

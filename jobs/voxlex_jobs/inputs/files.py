@@ -31,9 +31,11 @@ def require_content(path: Path) -> None:
     try:
         if not path.is_file():
             if path.is_symlink() and not path.exists():
-                raise UnreadableError(f"{path} is a link with no content. {fetch}", topic="absent")
+                raise UnreadableError(
+                    f"{path} is a link with no content. {fetch}", topic="absent file"
+                )
             cause = "is not a regular file" if path.exists() else "does not exist"
-            raise UnreadableError(f"{path} {cause}. Check the path.", topic="absent")
+            raise UnreadableError(f"{path} {cause}. Check the path.", topic="absent file")
         with path.open("rb") as file:
             start = file.read(32)
     except OSError as error:
@@ -44,7 +46,7 @@ def require_content(path: Path) -> None:
     if not start:
         raise UnreadableError(f"{path} is empty. Copy or export it again.", topic="damaged file")
     if start.startswith(_STAND_INS):
-        raise UnreadableError(f"{path} is a pointer with no content. {fetch}", topic="absent")
+        raise UnreadableError(f"{path} is a pointer with no content. {fetch}", topic="absent file")
 
 
 @contextmanager
@@ -60,6 +62,23 @@ def open_bytes(path: Path) -> Iterator[BinaryIO]:
             yield cast("BinaryIO", stream)
     except (OSError, EOFError, isal_zlib.IsalError) as error:  # type: ignore[misc]
         raise damaged(path, error) from None
+
+
+def require_gzip_size(path: Path, size: int) -> None:
+    """Refuse a gzip of fewer than `size` bytes. It is read only if its trailer differs."""
+    if path.suffix.lower() != ".gz":
+        return
+    with path.open("rb") as file:
+        file.seek(-4, os.SEEK_END)
+        # Zero is the empty member with which bgzip ends a whole file.
+        if int.from_bytes(file.read(), "little") in (size % 2**32, 0):
+            return
+    with open_bytes(path) as stream:
+        held = 0
+        while held < size and (block := stream.read(2**22)):
+            held += len(block)
+    if held < size:
+        raise damaged(path, f"it holds {held:,} of {size:,} bytes")
 
 
 def damaged(path: Path, cause: object) -> UnreadableError:
@@ -124,7 +143,7 @@ def read_text(path: Path) -> str:
 def _not_text(path: Path, data: bytes, offset: int) -> InputError:
     line = data.count(b"\n", 0, offset) + 1
     return InputError(
-        f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8 "
-        '(in Excel, "CSV UTF-8" or .xlsx). A gzipped file\'s name must end in .gz.',
-        topic="encoding",
+        f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8: in Excel as "
+        '"CSV UTF-8" or .xlsx, and not as "Unicode Text". A gzipped file\'s name must end in .gz.',
+        topic="not UTF-8",
     )

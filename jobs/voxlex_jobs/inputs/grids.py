@@ -67,6 +67,20 @@ class Grid:
         close = np.allclose(self.affine, other.affine, rtol=0, atol=1e-3)
         return close and tuple(self.shape) == tuple(other.shape)
 
+    def same_lattice(self, other: "Grid") -> bool:
+        """Whether `other` is this grid flipped, transposed, cropped or padded, in one space."""
+        step = np.linalg.solve(self.affine, other.affine)[:3]
+        whole = np.rint(step)
+        permutes = all((np.abs(whole[:, :3]).sum(axis=axis) == 1).all() for axis in (0, 1))
+        drift = np.abs(step - whole) @ [*other.shape, 1]  # in voxels, at the far corner
+        return permutes and bool(drift.max() < 0.01) and same_space(self.space, other.space)
+
+    def same_voxels(self, other: "Grid") -> bool:
+        """Whether two grids differ at most in the order and direction of their axes."""
+        if self.size != other.size or not self.same_lattice(other):
+            return False
+        return bool((self.locate(other.world([0, other.size - 1])) >= 0).all())
+
     def indices(self, voxels: ArrayLike) -> NDArray[np.intp]:
         """The 0-based (i, j, k) of voxels, (n, 3)."""
         return np.stack(np.unravel_index(np.asarray(voxels, dtype=np.intp), self.shape), axis=-1)

@@ -2,14 +2,19 @@
 
 import re
 from collections.abc import Collection
+from itertools import pairwise
 
-from voxlex_jobs.inputs.labels import fold
+from voxlex.problems import InputError, note
+from voxlex_jobs.inputs.labels import STIMULUS_COLUMNS, fold
 from voxlex_jobs.inputs.numbers import is_number, is_text
 from voxlex_jobs.inputs.sheets import Sheet
 
 # Enough of a wide row to tell names from values.
 _GLANCE = 64
 _GAPS = re.compile(r"[\s_-]+")
+_COMMENT = re.compile(r"\s*#(?!\d)")  # "#1" is a label.
+
+Row = list[str]
 
 
 def name_key(name: str) -> str:
@@ -17,48 +22,44 @@ def name_key(name: str) -> str:
     return _GAPS.sub("", fold(name))
 
 
-def find_header(
-    sheet: Sheet, *, header: bool | None, expect: Collection[str]
-) -> tuple[list[str] | None, int]:
-    """The names of the columns (None if there is no header), and the first row of data."""
+def find_header(sheet: Sheet, *, optional: bool, expect: Collection[str]) -> tuple[Row | None, int]:
+    """The names of the columns (None if an `optional` header is absent), and the first data row."""
     first = 0
-    while first < len(sheet.rows) - 1 and _is_comment(sheet.rows[first]):
+    while first < len(sheet.rows) - 1 and _COMMENT.match(sheet.rows[first]):
         first += 1
+    names, start = _search(sheet, first, optional, set(map(name_key, expect)))
+    if start - (names is not None) > first:
+        title = " ".join(sheet.cells(first)).strip()[:60]
+        note("title", f"{sheet.place(first)}: {title!r} was skipped as a title.")
+    return names, start
+
+
+def _search(sheet: Sheet, first: int, optional: bool, expected: set[str]) -> tuple[Row | None, int]:
     count = 5 if len(sheet.rows[-1]) > 10_000 else 30
     rows = [sheet.cells(row) for row in range(first, min(first + count, len(sheet.rows)))]
     widths = sorted(map(len, rows[len(rows) // 2 :]))
-    usual = widths[len(widths) // 2]
-    for index, row in enumerate(rows):
-        # Data whose last values are missing are no title, though they end as early as one.
-        valued = 2 < len(row) < usual and is_text(row[0]) and not any(map(is_text, row[2:_GLANCE]))
-        if valued and sheet.rows[first + index].count(sheet.separator) + 1 >= usual:
-            row.extend([""] * (usual - len(row)))
+    usual = max(widths[len(widths) // 2], min(max(map(len, rows)), 2))
     # A title fills one cell, or is narrower than the table.
     wide = (i for i, row in enumerate(rows) if len(row) >= usual and _filled(row) >= min(usual, 2))
     top = next(wide, 0)
     corner = usual <= 2 and len(rows[0]) == 2 and not rows[0][0]
     if top and corner and not _heads(rows[top], rows[top + 1 :]):
         top = 0  # One named column beside the row names, as pandas writes it.
-    if header is False:
-        return None, first + top
 
-    if expected := {name_key(name) for name in expect}:
-        for index, row in enumerate(rows[: top + 4]):
-            named = sum(name_key(cell) in expected for cell in row[:_GLANCE])
-            # One such word may be just a label, unless it is at the top and beside no measurement.
-            measured = any("." in cell and is_number(cell) for cell in row[:_GLANCE])
-            if named >= (1 if index == top and not measured else 2):
-                return _with_row_names(sheet, row, rows[index + 1 :]), first + index + 1
+    for index, row in enumerate(rows[: top + 4]):
+        if _is_expected(row[:_GLANCE], expected, at_top=index == top):
+            return _with_row_names(sheet, row, rows[index + 1 :]), first + index + 1
 
     gap = top + 2 < len(rows) and sheet.lines[first + top + 1] > sheet.lines[first + top] + 1
     if gap and all(map(is_text, rows[top + 1])) and _heads(rows[top + 1], rows[top + 2 :]):
         top += 1  # A title as wide as the table, set off by an empty line.
     if _heads(rows[top], rows[top + 1 :]):
         return rows[top], first + top + 1
-    if top and any(map(is_number, rows[top][1:_GLANCE])) and _filled(rows[top - 1]) > 1:
+    if top and any(map(is_number, rows[top][1:_GLANCE])) and _filled(above := rows[top - 1]) > 1:
         # The header is narrower than its rows: R's, or a fault that the caller will report.
-        names = _with_row_names(sheet, rows[top - 1], rows[top:])
-        if header or names != rows[top - 1] or _heads(names, rows[top:]):
+        names = _with_row_names(sheet, above, rows[top:])
+        valued = is_text(above[0]) and any(map(is_number, above[:_GLANCE]))
+        if not optional or (not valued and (names != above or _heads(names, rows[top:]))):
             return names, first + top
     if first and not top:
         names = _uncommented(sheet.cells(first - 1))
@@ -66,46 +67,89 @@ def find_header(
             sheet.delimiter != " " or len(names) == max(map(len, rows))
         ):
             return names, first
-    return (rows[top], first + top + 1) if header else (None, first + top)
+    if not optional or _heads_alike(sheet.place(first + top), rows[top], rows[top + 1 :]):
+        return rows[top], first + top + 1
+    # With no header between them, a short row that holds a number is data like the rest.
+    return None, first + next((i for i in range(top) if any(map(is_number, rows[i]))), top)
 
 
-def _is_comment(row: str) -> bool:
-    return row.lstrip().startswith("#")
-
-
-def _uncommented(cells: list[str]) -> list[str]:
+def _uncommented(cells: Row) -> Row:
     name = cells[0].lstrip("# ")
     return [name, *cells[1:]] if name else cells
 
 
-def _filled(row: list[str]) -> int:
+def _filled(row: Row) -> int:
     return len(row) - row.count("")
 
 
-def _heads(row: list[str], below: list[list[str]]) -> bool:
-    """Whether a row names the columns below it: words over numbers, or 0, 1, 2..."""
+def _is_fraction(cell: str) -> bool:
+    return is_number(cell) and not cell.lstrip("+-").isdigit()
+
+
+def _is_expected(row: Row, expected: set[str], *, at_top: bool) -> bool:
+    """Two expected names mark a header. One may be a mere label, if it is beside values."""
+    named = [name_key(cell) in expected for cell in row]
+    if sum(named) != 1:
+        return any(named)
+    if not any(map(is_number, row)):
+        return at_top
+    return at_top and named[0] and (fold(row[0]) == "stimulus" or not any(map(_is_fraction, row)))
+
+
+def _heads(row: Row, below: list[Row]) -> bool:
+    """Whether a row names the columns below it: words over numbers, or an empty corner."""
     words = numbers = 0
     for column, cell in enumerate(row[:_GLANCE]):
         cells = [other[column] for other in below[:8] if column < len(other)]
         if sum(map(is_number, cells)) > sum(map(is_text, cells)):
             words += is_text(cell)
             numbers += is_number(cell)
-    if words and (words >= numbers or (is_text(row[0]) and below[0] and is_number(below[0][0]))):
+    # Stimuli may be words and numbers mixed, so one word does not outweigh measurements.
+    if words and words >= numbers and not (words == 1 and any(map(_is_fraction, row[:_GLANCE]))):
         return True
-    tail = row[1:_GLANCE]
-    counts = [[str(start + n) for n in range(len(tail))] for start in (0, 1)]
-    corner = not row[0] and all(other[0] for other in below)
-    return bool(below) and (corner or (len(tail) > 2 and tail in counts))
+    return bool(below) and not row[0] and all(other[0] for other in below)
 
 
-def _with_row_names(sheet: Sheet, names: list[str], below: list[list[str]]) -> list[str]:
+def _heads_alike(place: str, row: Row, below: list[Row]) -> bool:
+    """Whether a row that is shaped like the others is a header: of words alone, or of numbers."""
+    row = row[:_GLANCE]
+    rest = [cell for cell in row if fold(cell) not in STIMULUS_COLUMNS]
+    named = len(rest) < len(row)
+    if not any(map(is_number, row)):
+        if not named and len(row) > 1:
+            note("no header", f"{place} names no column `stimulus`, so it was read as data.")
+        return named and all(map(is_text, rest))
+    cells = rest if named else row[1:]
+    if not below or is_number(row[0]) or not all(c.isdecimal() and len(c) < 19 for c in cells):
+        return False
+    numbers = list(map(int, cells))
+    values = [_is_fraction(c) for other in below[:8] for c in other[1:_GLANCE] if is_number(c)]
+    fractions = 2 * sum(values) > len(values)
+    counts = numbers in (list(range(len(cells))), list(range(1, len(cells) + 1)))
+    if named and len(set(numbers)) == len(numbers) and (fractions or (counts and len(cells) > 2)):
+        return True
+    if len(cells) > 2 and counts and fractions:
+        return True
+    rises = all(a < b for a, b in pairwise(numbers)) and fractions and all(values)
+    if (len(cells) > 2 and (counts or rises)) or (numbers == [0, 1] and rises):
+        raise InputError(
+            f"{place}: {', '.join(row[:4])}... could be the names of the columns or the first row "
+            "of data. Give the table a header in which the labels' column is called `stimulus`.",
+            topic="unclear header",
+        )
+    return False
+
+
+def _with_row_names(sheet: Sheet, names: Row, below: list[Row]) -> Row:
     """R's `write.table` gives the column of row names no cell in the header."""
-    shifted = below and all(len(row) == len(names) + 1 for row in below)
-    if shifted:
-        labels = [row[0] for row in below]
-        counted = labels == [str(n + 1) for n in range(len(labels))]
-        # Between commas, one cell too many may instead be a decimal comma.
-        spaced = sheet.delimiter in ("\t", " ") and (counted or all(map(is_text, labels)))
-        if spaced or set(labels) <= set(names):
-            return ["", *names]
-    return names
+    if not (below and all(len(row) == len(names) + 1 for row in below)):
+        return names
+    labels = [row[0] for row in below]
+    counted = labels == [str(n + 1) for n in range(len(labels))]
+    # Under `stimulus`, the labels are where they belong, and it is the last name that is missing.
+    worded = all(map(is_text, labels)) and (
+        fold(names[0]) not in STIMULUS_COLUMNS[:4] or is_text(below[0][1])
+    )
+    # Between commas, one cell too many may instead be a decimal comma.
+    plain = sheet.delimiter in ("\t", " ", ";") and (counted or worded)
+    return ["", *names] if plain or set(labels) <= set(names) else names

@@ -14,6 +14,12 @@ from numpy.typing import NDArray
 
 from voxlex.problems import note, some
 
+#: Names for a table's column of stimuli, the surest first.
+STIMULUS_COLUMNS = (
+    *("stimulus", "stimuli", "stimulus_id", "stim", "word", "noun", "concept", "item"),
+    *("condition", "trial_type", "image", "object", "name", "label", "id"),
+)
+
 _DIGITS = re.compile(r"([0-9]+)")
 
 

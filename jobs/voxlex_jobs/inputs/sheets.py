@@ -27,6 +27,8 @@ MAX_WORKBOOK_CELLS = 20_000_000
 # Joins cells that may themselves hold any delimiter. `read_text` lets no NUL through.
 _JOINT = "\0"
 _QUOTED = re.compile(r'(?<![^\t;, \n])"(?:[^"]|"")*+"')
+# What Markdown puts around a table and under its header.
+_MARKUP = re.compile(r"^ *(```\w*|\|? *:?-{3,}:? *(\| *:?-+:? *)+\|?) *$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Sheet:
     workbook), and `lines` holds each row's line number.
     """
 
+    path: Path
     rows: list[str]
     lines: list[int]
     separator: str
@@ -49,12 +52,15 @@ class Sheet:
             cells.pop()
         return cells
 
+    def place(self, row: int) -> str:
+        return f"{self.path}, line {self.lines[row]}"
+
 
 def read_sheet(path: Path) -> Sheet:
-    """Read `.xlsx`, or text with tabs, semicolons, commas or spaces between its cells."""
+    """Read `.xlsx`, or text with tabs, semicolons, commas, bars or spaces between its cells."""
     extension = format_of(path)
     if extension in (".xlsx", ".xlsm"):
-        return _joined(_workbook_rows(path), "")
+        return _joined(path, _workbook_rows(path), "")
     if extension in (".xls", ".ods", ".numbers", ".npy", ".npz", ".mat", ".parquet"):
         raise InputError(
             f"{path}: {extension} files are not read as tables. Save it as .tsv, .csv or .xlsx.",
@@ -62,22 +68,24 @@ def read_sheet(path: Path) -> Sheet:
         )
     text = read_text(path)
     _require_at_most(path, text.count("\n"), MAX_ROWS, "rows")
-    lines = text.split("\n")
+    lines = (_MARKUP.sub("", text) if "```" in text or "---" in text else text).split("\n")
     delimiter = _find_delimiter(path, lines)
     if '"' in text or delimiter == " ":
-        return _joined(_quoted_rows(path, lines, delimiter), delimiter)
-    return _without_empty_rows(enumerate(lines, 1), delimiter, delimiter)
+        return _joined(path, _quoted_rows(path, lines, delimiter), delimiter)
+    return _without_empty_rows(path, enumerate(lines, 1), delimiter, delimiter)
 
 
-def _joined(rows: Iterable[tuple[int, list[str]]], delimiter: str) -> Sheet:
+def _joined(path: Path, rows: Iterable[tuple[int, list[str]]], delimiter: str) -> Sheet:
     joined = ((line, _JOINT.join(cells)) for line, cells in rows)
-    return _without_empty_rows(joined, _JOINT, delimiter)
+    return _without_empty_rows(path, joined, _JOINT, delimiter)
 
 
-def _without_empty_rows(rows: Iterable[tuple[int, str]], separator: str, delimiter: str) -> Sheet:
+def _without_empty_rows(
+    path: Path, rows: Iterable[tuple[int, str]], separator: str, delimiter: str
+) -> Sheet:
     blank = separator + " \t\xa0"
     kept = [(line, row) for line, row in rows if row.strip(blank).strip()]
-    return Sheet([row for _, row in kept], [line for line, _ in kept], separator, delimiter)
+    return Sheet(path, [row for _, row in kept], [line for line, _ in kept], separator, delimiter)
 
 
 def _find_delimiter(path: Path, lines: list[str]) -> str:
@@ -91,7 +99,7 @@ def _find_delimiter(path: Path, lines: list[str]) -> str:
                 break
     for line in sample:
         if len(line) > MAX_COLUMNS:
-            _require_at_most(path, max(map(line.count, "\t;, ")), MAX_COLUMNS, "columns")
+            _require_at_most(path, max(map(line.count, "\t;,| ")), MAX_COLUMNS, "columns")
     # Titles come first, so the later lines are the table's own.
     later = sample[len(sample) // 2 :]
     tabs = _count_unquoted(sample, "\t")
@@ -99,7 +107,7 @@ def _find_delimiter(path: Path, lines: list[str]) -> str:
         return "\t"
     # Cells may hold commas and semicolons. The true delimiter gives the most rows one width.
     agreement = {}
-    for mark in ";,":
+    for mark in ";,|":
         counts = _count_unquoted(sample, mark)
         if 2 * sum(map(bool, last := counts[len(counts) // 2 :])) >= max(len(last), 1):
             agreement[mark] = max(Counter(filter(None, counts)).values())

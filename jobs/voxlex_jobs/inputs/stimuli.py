@@ -8,31 +8,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from voxlex.problems import InputError, note, some
-from voxlex_jobs.inputs.labels import fold, natural_key, natural_sorted
+from voxlex_jobs.inputs.labels import STIMULUS_COLUMNS, natural_key, natural_sorted
 from voxlex_jobs.inputs.numbers import is_number, is_text
 from voxlex_jobs.inputs.tables import Table, read_table
 
 #: The most stimuli in a table of patterns or an RDM. One RDM of this size takes 3.2 GB.
 MAX_STIMULI = 20_000
-#: Names for the column of stimuli, the surest first.
-STIMULUS_COLUMNS = (
-    *("stimulus", "stimuli", "stimulus_id", "stim", "word", "noun", "concept", "item"),
-    *("condition", "trial_type", "image", "object", "name", "label", "id"),
-)
 
+_COUNTERS = ("column 1", "unnamed: 0", "...1", "index", "id", "row", "trial", "pair", "pair_id")
 _SUMMARIES = ("total", "grand total", "sum", "mean", "average")
 
 
 def read_stimulus_table(
-    path: Path, *, header: bool | None, square: bool = False
+    path: Path, *, optional_header: bool = False, square: bool = False
 ) -> tuple[Table, str, list[str]]:
     """A table, its column of stimuli wherever that stands, and its other columns.
 
     In a `square` table the other columns are named after stimuli, which may be any words.
     """
-    table = read_table(path, header=header, expect=(*STIMULUS_COLUMNS[:6], "category"))
-    if not table.has_header and len(table) and _starts_with_names(table):
-        table = read_table(path)
+    expect = (*STIMULUS_COLUMNS[:6], "category")
+    table = read_table(path, optional_header=optional_header, expect=expect)
     if not len(table) or len(table.columns) < 2:
         raise InputError(
             f"{path} has {len(table):,} rows and {len(table.columns)} columns. It needs a row for "
@@ -51,30 +46,14 @@ def read_stimulus_table(
     label = first if corner else stimulus_column(table)
     table.cells(label)  # Refuses a column that is there twice.
     others = [column for column in table.columns if column != label]
-    if len(others) > 1 and others[0] == first and is_row_counter(table):
-        note("table layout", f"{path}: the unnamed first column only counts rows, and was skipped.")
-        del others[0]
+    counters = [] if corner else [column for column in row_counters(table) if column != label]
+    if 0 < len(counters) < len(others):
+        note("row numbers", f"{path}: skipped, since they only number the rows: {some(counters)}.")
+        others = [column for column in others if column not in counters]
     if _ends_in_summary(table, label, others):
-        note("table layout", f"{table.place(len(table) - 1)} sums up the rows, and was skipped.")
+        note("row of totals", f"{table.place(len(table) - 1)} sums up the rows, and was skipped.")
         table = table.head(len(table) - 1)
     return table, label, others
-
-
-def _starts_with_names(table: Table) -> bool:
-    """Whether a first row that is shaped like the others is a header all the same.
-
-    "Object" can be a stimulus, so it must be beside words alone, or beside whole numbers that
-    name columns of fractions.
-    """
-    cells = list(table.row(0).values())
-    rest = [cell for cell in cells if fold(cell) not in STIMULUS_COLUMNS]
-    if len(rest) == len(cells):
-        return False
-    if len(set(rest)) == len(rest) and all(map(str.isdigit, rest)):
-        below = table.row(len(table) - 1).values()
-        fractions = sum(is_number(cell) and not cell.lstrip("-").isdigit() for cell in below)
-        return 2 * fractions > len(rest)
-    return all(map(is_text, rest))
 
 
 def numeric_matrix(
@@ -89,7 +68,7 @@ def numeric_matrix(
         remarks = {c for c in text if not any(map(is_number, cells[c]))}
         if not remarks or len(remarks) > len(columns) / 2:
             raise
-    note("table layout", f"{table.path}: columns of text were skipped: {some(sorted(remarks))}.")
+    note("text columns", f"{table.path}: columns of text were skipped: {some(sorted(remarks))}.")
     kept = [column for column in columns if column not in remarks]
     return kept, table.matrix(kept, ragged=ragged)
 
@@ -118,7 +97,7 @@ def stimulus_column(table: Table) -> str:
     usual = [found for name in STIMULUS_COLUMNS if (found := table.find(name))]
     words = [column for column, cell in table.row(0).items() if is_text(cell)]
     likely = [column for column in usual if column in words or column == first]
-    unnamed = [first] if first == "column 1" and not is_row_counter(table) else []
+    unnamed = [first] if first == "column 1" and first not in row_counters(table) else []
     distinct = (c for c in (*unnamed, *likely, *words) if len(set(table.cells(c))) == len(table))
     label = next(distinct, likely[0] if likely else first)
     if table.is_numeric(label) and sum("." in cell for cell in table.cells(label)) > len(table) / 2:
@@ -130,12 +109,15 @@ def stimulus_column(table: Table) -> str:
     return label
 
 
-def is_row_counter(table: Table) -> bool:
-    """Whether the first column is the row numbers that pandas and R write unless told not to."""
-    first = table.columns[0]
-    if not table.has_header or first not in ("column 1", "Unnamed: 0"):
-        return False
-    return all(cell.isdigit() and cell == (cell.lstrip("0") or "0") for cell in table.cells(first))
+def row_counters(table: Table) -> list[str]:
+    """The columns that number the rows, such as pandas and R write unless told not to."""
+
+    def counts(cells: list[str]) -> bool:
+        plain = all(cell.isdigit() and cell == (cell.lstrip("0") or "0") for cell in cells)
+        return plain and len(set(cells)) == len(cells)
+
+    named = [c for c in table.columns if c.lower() in _COUNTERS] if table.has_header else []
+    return [column for column in named if counts(table.cells(column))]
 
 
 def sorted_stimuli(table: Table, column: str) -> tuple[list[str], list[int]]:

@@ -32,7 +32,6 @@ class Table:
     A column with no name in the file is called `column 1`, `column 2`... by its position.
     """
 
-    path: Path
     columns: tuple[str, ...]
     has_header: bool
     _sheet: Sheet
@@ -40,6 +39,15 @@ class Table:
 
     def __len__(self) -> int:
         return len(self._sheet.rows)
+
+    @property
+    def path(self) -> Path:
+        return self._sheet.path
+
+    @property
+    def delimiter(self) -> str:
+        """What stands between the file's cells; nothing in a workbook."""
+        return self._sheet.delimiter
 
     def find(self, *names: str) -> str | None:
         """The table's own spelling of the first of these columns that it has, or None."""
@@ -147,7 +155,7 @@ class Table:
 
     def place(self, row: int, column: str | None = None) -> str:
         """The start of a message about a row or cell: `events.tsv, line 3, column 'onset'`."""
-        where = f"{self.path}, line {self.line(row)}"
+        where = self._sheet.place(row)
         return where if column is None else f"{where}, column {self.require(column)!r}"
 
     def _position(self, column: str) -> int:
@@ -188,8 +196,10 @@ class Table:
         sheet = self._sheet
         if sheet.separator == "," or not any("," in row for row in sheet.rows):
             return "."
-        marks = decimal_marks(cell for row in range(len(self)) for cell in sheet.cells(row))
-        if len(marks) == 1:
+        cells = [cell for row in range(len(self)) for cell in sheet.cells(row)]
+        if not any("," in cell and is_number(cell) for cell in cells):
+            return "."
+        if len(marks := decimal_marks(cells)) == 1:
             return marks.pop()
         return "," if not marks and sheet.delimiter == ";" else ""
 
@@ -212,24 +222,24 @@ class Table:
         return spellings
 
 
-def read_table(path: Path, *, header: bool | None = True, expect: Collection[str] = ()) -> Table:
+def read_table(path: Path, *, optional_header: bool = False, expect: Collection[str] = ()) -> Table:
     """Read a table from text (tabs, commas, semicolons or spaces; perhaps gzipped) or `.xlsx`.
 
-    Titles and `#` comments above the header are skipped, as are empty rows and columns. With
-    `header=None` the table may have a header or not. `expect` names some columns that a header
-    is likely to have, which tells it from a title or from data where their shape alone does not.
+    Titles and `#` comments above the header are skipped, as are empty rows and columns. `expect`
+    names some columns that a header is likely to have, which tells it from a title or from data
+    where their shape alone does not.
     """
     sheet = read_sheet(path)
     nothing = InputError(f"{path} has no rows. Check that it is the right file.", topic="no rows")
     if not sheet.rows:
         raise nothing
-    names, start = find_header(sheet, header=header, expect=expect)
-    body = _body(path, sheet, start, has_header=names is not None)
+    names, start = find_header(sheet, optional=optional_header, expect=expect)
+    body = _body(sheet, start, has_header=names is not None)
     widths = [row.count(body.separator) + 1 for row in body.rows]
     width = len(names) if names else max(widths, default=0)
     for row, count in enumerate(widths):
         if count > width and len(body.cells(row)) > width:
-            raise _wrong_width(f"{path}, line {body.lines[row]}", len(body.cells(row)), width)
+            raise _wrong_width(body.place(row), len(body.cells(row)), width)
 
     given = names or [""] * width
     fields: Sequence[int] = range(width)
@@ -239,10 +249,10 @@ def read_table(path: Path, *, header: bool | None = True, expect: Collection[str
     columns = tuple(given[field] or f"column {field + 1}" for field in fields)
     if not columns:
         raise nothing
-    return Table(path, columns, names is not None, body, fields)
+    return Table(columns, names is not None, body, fields)
 
 
-def _body(path: Path, sheet: Sheet, start: int, *, has_header: bool) -> Sheet:
+def _body(sheet: Sheet, start: int, *, has_header: bool) -> Sheet:
     """The rows of data: no comments, and no copies of the header from joining files."""
     heading = sheet.rows[start - 1] if has_header and sheet.separator in sheet.rows[-1] else None
     kept, copies = [], 0
@@ -253,9 +263,9 @@ def _body(path: Path, sheet: Sheet, start: int, *, has_header: bool) -> Sheet:
         elif not (row.startswith("#") and _is_remark(sheet.cells(index))):
             kept.append(index)
     if copies:
-        note("table layout", f"{path}: the header is repeated below. Its copies were skipped.")
+        note("repeated header", f"{sheet.path}: copies of the header below it were skipped.")
     rows, lines = [sheet.rows[i] for i in kept], [sheet.lines[i] for i in kept]
-    return Sheet(rows, lines, sheet.separator, sheet.delimiter)
+    return replace(sheet, rows=rows, lines=lines)
 
 
 def _is_remark(cells: list[str]) -> bool:

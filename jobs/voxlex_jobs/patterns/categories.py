@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from voxlex.problems import InputError, note, some
-from voxlex_jobs.inputs.labels import common_spelling, match_labels
-from voxlex_jobs.inputs.stimuli import STIMULUS_COLUMNS
+from voxlex_jobs.inputs.labels import STIMULUS_COLUMNS, common_spelling, match_labels
 from voxlex_jobs.inputs.tables import read_table
 
 

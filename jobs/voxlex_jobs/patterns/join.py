@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from voxlex.problems import InputError
 from voxlex.results import Results
-from voxlex_jobs.inputs.grids import Grid, same_space
+from voxlex_jobs.inputs.grids import Grid
 from voxlex_jobs.inputs.labels import common_spelling, fold, natural_sorted
 from voxlex_jobs.patterns.arrays import Columns
 
@@ -57,7 +57,7 @@ def common_grid(grids: Sequence[Grid | None], *, whose: str) -> Grid | None:
     """The first run's grid. The others may store its voxels flipped, transposed or cropped."""
     first = grids[0]
     for grid in grids[1:]:
-        if not (grid is first if first is None or grid is None else _same_lattice(first, grid)):
+        if not (grid is first if first is None or grid is None else first.same_lattice(grid)):
             raise InputError(
                 f"{whose} has runs on different voxel grids or in different spaces, so their "
                 "voxels cannot be compared. Resample the runs to one grid.",
@@ -84,10 +84,3 @@ def join_voxels(
     # The spare last entry takes the voxels at −1, and keeps them there.
     place = np.append(np.cumsum(inside[:-1]) - 1, -1)
     return np.flatnonzero(inside[:-1]), [place[own] for own in flat]
-
-
-def _same_lattice(first: Grid, other: Grid) -> bool:
-    step = np.linalg.solve(first.affine, other.affine)[:3]
-    whole = np.rint(step)
-    permutes = bool((np.abs(whole[:, :3]).sum(axis=0) == 1).all())
-    return permutes and np.allclose(step, whole, atol=1e-3) and same_space(first.space, other.space)

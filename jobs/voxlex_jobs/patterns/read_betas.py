@@ -12,7 +12,7 @@ from voxlex.job import Cost, Facts, Job, Output, Unit
 from voxlex.parameters import File
 from voxlex.problems import InputError, note, some
 from voxlex_jobs.inputs.entities import entities, run_number
-from voxlex_jobs.inputs.files import format_of, refuse_pickle
+from voxlex_jobs.inputs.files import format_of, refuse_pickle, require_gzip_size
 from voxlex_jobs.inputs.grids import UNKNOWN, Grid, resample
 from voxlex_jobs.inputs.labels import common_spelling, natural_key, natural_sorted
 from voxlex_jobs.inputs.nifti import Image, open_image, other_half, read_mask
@@ -36,7 +36,7 @@ class ReadBetas(Job):
     everywhere, as these programs write for an absent condition, is a missing response.
     """
 
-    version = 1
+    version = 2
     gives = "patterns"
 
     table: File | None
@@ -72,7 +72,11 @@ class ReadBetas(Job):
 
     def check(self, unit: Unit) -> Facts:
         betas = _betas(unit)
-        grid = next(iter(open_betas(betas, space=self.space).values())).grid
+        images = list(open_betas(betas, space=self.space).values())
+        for image in images:
+            values = image.volumes * image.grid.size
+            require_gzip_size(image.data_path, image.offset + values * image.dtype.itemsize)
+        grid = images[0].grid
         voxels = int(read_mask(self.mask, grid).sum()) if self.mask else None
         stimuli = natural_sorted({beta.stimulus for beta in betas})
         require_few_stimuli(f"The run of {betas[0].path}", len(stimuli))
@@ -94,7 +98,8 @@ def _betas(unit: Unit) -> list[Beta]:
 def read_beta_table(path: Path) -> dict[tuple[str, str], tuple[list[Beta], Path | None]]:
     """(subject, run) → its betas in an order that the rows' does not affect, and its own mask."""
     table = read_table(path, expect=("subject", "run", "stimulus", "path"))
-    subjects = table.labels(table.require("subject", "participant_id", "sub"))
+    listed = table.labels(table.require("subject", "participant_id", "sub"))
+    subjects = [name.removeprefix("sub-") for name in listed]
     stimuli = table.labels(table.require("stimulus", "condition", "trial_type"))
     files = table.labels(table.require("path", "file", "filename"))
     runs = list(map(run_number, table.labels("run"))) if table.find("run") else ["1"] * len(table)
@@ -139,7 +144,7 @@ def open_betas(betas: Sequence[Beta], *, space: str | None = None) -> dict[Path,
         if path not in images:
             images[path] = _open(path, space)
             first = next(iter(images.values()))
-            if not _same_voxels(first.grid, images[path].grid):
+            if not first.grid.same_voxels(images[path].grid):
                 raise InputError(
                     f"{path} is on another grid than {first.path}, of the same run. "
                     "List betas from one model, or resample them to one grid.",
@@ -221,18 +226,6 @@ def _open(path: Path, space: str | None) -> Image:
             topic="file format",
         )
     return open_image(path, space=space)
-
-
-def _same_voxels(first: Grid, second: Grid) -> bool:
-    """Whether two grids differ at most in the order and direction of their axes."""
-    if first.same_as(second):
-        return True
-    ends = np.array(list(np.ndindex(2, 2, 2))) * (np.array(first.shape) - 1)
-    corners = first.world(np.ravel_multi_index(tuple(ends.T), first.shape))
-    found = second.locate(corners)
-    if sorted(first.shape) != sorted(second.shape) or (found < 0).any():
-        return False
-    return np.allclose(second.world(found), corners, rtol=0, atol=0.01)
 
 
 def _volumes(table: Table) -> list[int | None]:

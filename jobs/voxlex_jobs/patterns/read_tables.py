@@ -26,7 +26,7 @@ class ReadPatterns(Job):
     Tables give no voxel positions, so atlases, searchlights and maps need another reader.
     """
 
-    version = 1
+    version = 2
     gives = "patterns"
 
     files: Files
@@ -53,7 +53,7 @@ class ReadPatterns(Job):
 
 def read_pattern_table(path: Path) -> tuple[list[str], list[str], NDArray[np.float64]]:
     """The stimuli, the voxels' names and the (stimulus, voxel) responses, in natural order."""
-    table, label, others = read_stimulus_table(path, header=None)
+    table, label, others = read_stimulus_table(path, optional_header=True)
     require_few_stimuli(path, len(table))
     stimuli, rows = sorted_stimuli(table, label)
     voxels, response = numeric_matrix(table, sorted_columns(tuple(others)))

@@ -1,5 +1,6 @@
 """read.ratings"""
 
+import re
 from typing import Any, Literal
 
 import numpy as np
@@ -9,9 +10,10 @@ from voxlex.job import Facts, Job, Output, Unit
 from voxlex.parameters import File
 from voxlex.problems import InputError, note, some
 from voxlex_jobs.inputs.labels import natural_sorted
-from voxlex_jobs.ratings.layout import DISTANCE_COLUMNS
 from voxlex_jobs.ratings.raters import agreement, agreement_with_rest, trimmed_mean
 from voxlex_jobs.ratings.read import Ratings, read_ratings, shared_items
+
+_UNLIKE = re.compile("distance|dissim|differen", re.IGNORECASE)
 
 
 class ReadRatings(Job):
@@ -21,7 +23,7 @@ class ReadRatings(Job):
     mean, and their agreement is recorded. Columns are found by name, or else by what they hold.
     """
 
-    version = 1
+    version = 2
     gives = "ratings"
 
     file: File
@@ -42,7 +44,7 @@ class ReadRatings(Job):
     def check(self, unit: Unit) -> Facts:
         ratings = self._read()
         column = ratings.columns[0]
-        if column.lower() in DISTANCE_COLUMNS and "scale" not in self.model_fields_set:
+        if _UNLIKE.search(column) and "scale" not in self.model_fields_set:
             raise InputError(
                 f"{self.file} has the column {column!r}, but ratings are similarities by default, "
                 'which would reverse every result. Say which they are: `scale = "distance"`.',

@@ -7,10 +7,11 @@ from itertools import combinations
 
 import numpy as np
 
-from voxlex.problems import InputError, some
+from voxlex.problems import InputError, note, some
 from voxlex_jobs.inputs.headers import name_key
+from voxlex_jobs.inputs.labels import STIMULUS_COLUMNS
 from voxlex_jobs.inputs.numbers import is_number, is_text
-from voxlex_jobs.inputs.stimuli import STIMULUS_COLUMNS, is_row_counter
+from voxlex_jobs.inputs.stimuli import row_counters
 from voxlex_jobs.inputs.tables import Table
 
 _STEMS = (*STIMULUS_COLUMNS, "w", "term", "img", "")
@@ -21,10 +22,9 @@ PAIR_COLUMNS = (
 )
 _PEOPLE = ("rater", "subject", "participant", "worker", "annotator", "judge", "observer", "sub")
 RATER_COLUMNS = (*_PEOPLE, *(f"{person}_id" for person in _PEOPLE))
-DISTANCE_COLUMNS = ("distance", "dissimilarity")
 RATING_COLUMNS = (
-    *("rating", "similarity", "score", "sim", "relatedness", "familiarity", *DISTANCE_COLUMNS),
-    *("mean", "Human (mean)", "SimLex999", "average", "response", "value"),
+    *("rating", "similarity", "score", "sim", "relatedness", "familiarity", "distance"),
+    *("dissimilarity", "mean", "Human (mean)", "SimLex999", "average", "response", "value"),
 )
 #: Words that mark a row as the header.
 HEADINGS = ("word1", "word2", "stimulus", "stimulus1", "stimulus2", "rater", "rating", "similarity")
@@ -53,14 +53,14 @@ def find_layout(
     stimuli = [table.require(name) for name in stimulus_columns or ()]
     ratings = [table.require(name) for name in rating_columns or ()]
     rater = table.require(rater_column) if rater_column else table.find(*RATER_COLUMNS)
-    free = [
-        c for c in table.columns[is_row_counter(table) :] if c not in (*stimuli, *ratings, rater)
-    ]
+    counters = row_counters(table)
+    unnamed = [column for column in counters if column == table.columns[0] != table.find("id")]
+    free = [c for c in table.columns if c not in (*stimuli, *ratings, rater, *unnamed)]
     words = [column for column in free if _is_words(table.cells(column))]
-    stimuli = stimuli or _stimulus_columns(table, free, words)
-    if not stimuli and is_row_counter(table):
-        stimuli = [table.columns[0]]
-    counters = {table.find(name) for name in _COUNTERS}
+    if rater and not (stimuli or words or table.find(*STIMULUS_COLUMNS)):
+        _require_long(table, rater)
+    stimuli = stimuli or _stimulus_columns(table, free, words) or unnamed
+    counters += filter(None, map(table.find, _COUNTERS))
     numbers = [c for c in free if c not in (*stimuli, *words, *counters) and any(table.text(c))]
     codes = [] if table.has_header or not stimuli else _codes(table, stimuli, numbers)
     if rater is None:
@@ -78,6 +78,15 @@ def find_layout(
     if rater and len(ratings) > 1:
         raise _unclear(table, ratings)
     return Layout(stimuli, ratings, rater)
+
+
+def _require_long(table: Table, rater: str) -> None:
+    if len(set(table.cells(rater))) == len(table):
+        raise InputError(
+            f"{table.path} has one row for each {rater!r}, as a survey's export does. Transpose "
+            "it: a row for each stimulus or pair, and a column for each rater.",
+            topic="table layout",
+        )
 
 
 def _is_words(cells: list[str]) -> bool:
@@ -146,6 +155,8 @@ def _rating_columns(
     values = table.matrix(numbers)
     whole = np.array_equal(values, np.rint(values), equal_nan=True)
     if numbered or whole or (len(stimuli) == 2 and len(numbers) > 2):
+        if not numbered:
+            note("raters", f"{table.path}: the columns {some(numbers)} were taken for raters.")
         return numbers
     raise _unclear(table, numbers)
 

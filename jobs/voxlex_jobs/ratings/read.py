@@ -1,14 +1,16 @@
 """Ratings from a table, long or wide, per rater or averaged, with or without a header."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
 
 from voxlex.problems import InputError, note, some
-from voxlex_jobs.inputs.labels import common_spelling, fold, natural_sorted, repeated
+from voxlex_jobs.inputs.labels import common_spelling, fold, natural_sorted
 from voxlex_jobs.inputs.stimuli import require_finite
 from voxlex_jobs.inputs.tables import read_table
 from voxlex_jobs.ratings.layout import HEADINGS, find_layout
@@ -51,7 +53,7 @@ def read_ratings(
     second, a pair is one item in either order, and a rater's repeats of it are averaged.
     """
     given = [*(stimulus_columns or ()), *(rating_columns or ())]
-    table = read_table(path, header=None, expect=(*HEADINGS, *given))
+    table = read_table(path, optional_header=True, expect=(*HEADINGS, *given))
     layout = find_layout(
         table,
         stimulus_columns=stimulus_columns,
@@ -64,7 +66,12 @@ def read_ratings(
     values = table.matrix(raters)
     require_finite(table, raters, values)
     if layout.rater:
-        items, raters, values = _by_rater(path, items, table.labels(layout.rater), values[:, 0])
+        who = table.labels(layout.rater)
+        spelling = common_spelling([rater] for rater in who)
+        who = [spelling.get(rater, rater) for rater in who]
+        items, raters, values = _by_rater(path, _one_spelling(path, items, who), who, values[:, 0])
+    else:
+        items = _one_spelling(path, items, [""] * len(items))
 
     rated = ~np.isnan(values).all(axis=1)
     if not rated.any():
@@ -90,21 +97,43 @@ def shared_items(
     return items, first, second
 
 
+def _one_spelling(path: Path, items: list[Item], raters: list[str]) -> list[Item]:
+    """`Ant` and `ant` are one stimulus, unless raters judged both in the same place."""
+    labels = [label for item in items for label in item]
+    if not common_spelling([label] for label in set(labels)):
+        return items
+    seen: dict[tuple[str, Item], Item] = {}
+    told_apart: dict[str, set[str]] = defaultdict(set)
+    for rater, typed in zip(raters, items, strict=True):
+        item = tuple(normalize("NFC", label) for label in typed)
+        other = seen.setdefault((rater, tuple(map(fold, item))), item)
+        for one, another in (*zip(item, other, strict=True), (item[0], item[-1])):
+            if one != another and fold(one) == fold(another):
+                told_apart[fold(one)].add(rater)
+    for label, few in told_apart.items():
+        if 2 * len(few) <= len(set(raters)):
+            spellings = natural_sorted({own for own in labels if fold(own) == label})
+            raise InputError(
+                f"{path}: {some(map(repr, spellings))} could be one stimulus or several, since "
+                f"only rater {some(natural_sorted(few))} tells them apart. Spell them alike, or "
+                "give them names that differ in more than case.",
+                topic="ambiguous label",
+            )
+    spelling = common_spelling([label] for label in labels if fold(label) not in told_apart)
+    if spelling:
+        changes = some(f"{old!r} as {new!r}" for old, new in sorted(spelling.items()))
+        note("spelling", f"{path}: read {changes}.")
+    return [tuple(spelling.get(label, label) for label in item) for item in items]
+
+
 def _by_rater(
     path: Path, items: list[Item], raters: list[str], values: NDArray[np.float64]
 ) -> tuple[list[Item], list[str], NDArray[np.float64]]:
-    own: dict[str, set[str]] = {}
-    for rater, item in zip(raters, items, strict=True):
-        own.setdefault(rater, set()).update(item)
-    spelling = common_spelling(own.values())
-    labels = natural_sorted(set().union(*own.values()) - spelling.keys())
-    if twins := repeated(map(fold, labels)):
-        note("spelling", f"{path}: spellings of {some(twins)} that differ in case were kept apart.")
+    labels = natural_sorted(set().union(*items))
     rank = {label: n for n, label in enumerate(labels)}
-    rank |= {old: rank[new] for old, new in spelling.items()}
     codes = np.sort([[rank[label] for label in item] for item in items], axis=1)
     distinct, rows = np.unique(codes, axis=0, return_inverse=True)
-    column = {rater: n for n, rater in enumerate(natural_sorted(own))}
+    column = {rater: n for n, rater in enumerate(natural_sorted(set(raters)))}
     _require_size(path, len(distinct), len(column))
     cells = rows.ravel() * len(column) + [column[rater] for rater in raters]
     given, size = ~np.isnan(values), len(distinct) * len(column)

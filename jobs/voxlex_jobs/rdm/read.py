@@ -58,7 +58,7 @@ class ReadRdms(Job):
 
 def read_rdm(path: Path, *, scale: str = "distance") -> tuple[list[str], NDArray[np.float64]]:
     """The stimuli in natural order and their distances: symmetric, 0 on the diagonal, else NaN."""
-    table, label, columns = read_stimulus_table(path, header=True, square=True)
+    table, label, columns = read_stimulus_table(path, square=True)
     require_few_stimuli(path, max(len(table), len(columns)))
     rows = table.labels(label, unique=True)
     columns, values = numeric_matrix(table, columns, ragged=True)

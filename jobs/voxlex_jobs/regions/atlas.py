@@ -1,6 +1,7 @@
 """An atlas: a label image, its names, and regions made of them."""
 
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from voxlex.problems import InputError, note, some
 from voxlex_jobs.inputs.grids import Grid, match_volume, require_same_space
 from voxlex_jobs.inputs.labels import repeated
 from voxlex_jobs.inputs.nifti import open_image
+from voxlex_jobs.inputs.numbers import is_text
 from voxlex_jobs.inputs.tables import Table, read_table
 from voxlex_jobs.regions.presets import OTHER, Regions, group_labels
 
@@ -103,7 +105,7 @@ def read_atlas(
 
 def read_label_names(path: Path) -> dict[int, str]:
     """Value → name from a table with `index` and `name`, or from a list like MRIcron's."""
-    table = read_table(path, header=None, expect=(*_VALUE_COLUMNS, *_NAME_COLUMNS))
+    table = read_table(path, optional_header=True, expect=(*_VALUE_COLUMNS, *_NAME_COLUMNS))
     value, name = _column(table, _VALUE_COLUMNS, True), _column(table, _NAME_COLUMNS, False)
     numbers = table.numbers(value)
     if len(table) > MAX_LABELS:
@@ -119,7 +121,12 @@ def read_label_names(path: Path) -> dict[int, str]:
             f"{path} names the values {some(twice)} more than once. Keep one row for each.",
             topic="repeated label",
         )
-    return dict(zip(map(int, numbers), table.labels(name), strict=True))
+    names = table.labels(name)
+    if table.delimiter == " " and not table.has_header:  # The spaces in a name have split it.
+        later = table.columns[table.columns.index(name) + 1 :]
+        for row, cells in enumerate(zip(*map(table.cells, later), strict=True)):
+            names[row] = " ".join([names[row], *takewhile(is_text, cells)])
+    return dict(zip(map(int, numbers), names, strict=True))
 
 
 def _column(table: Table, usual: tuple[str, ...], numeric: bool) -> str:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from voxlex.parameters import Takes
 from voxlex.problems import InputError, note, some, suggest
 from voxlex.results import Result, Results
-from voxlex_jobs.features.load import look_up
+from voxlex_jobs.features.load import known_stimuli, look_up
 from voxlex_jobs.inputs.labels import match_labels
 from voxlex_jobs.patterns.join import join_labels
 from voxlex_jobs.rdm.kind import mean_rdms, regions_of
@@ -66,7 +66,7 @@ def check_models(models: Mapping[str, Results], stimuli: Sequence[str]) -> list[
     """The `stimuli` that all the models cover, as far as is known before they are computed."""
     covered = {}
     for name, results in models.items():
-        lists = [result.facts.get("stimuli") for result in results]
+        lists = [known_stimuli(result, stimuli) for result in results]
         if all(labels is not None for labels in lists):
             own, _ = join_labels([labels or [] for labels in lists])
             covered[name] = match_labels(stimuli, own) >= 0
