@@ -1,5 +1,6 @@
 """What a run would do, what it would cost, and what stands in its way."""
 
+import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -17,9 +18,9 @@ if TYPE_CHECKING:
     from voxlex_catalog.index import Index
 
 _HEADINGS = {
-    "repaired": "Repaired or assumed, and recorded in the manifests:",
-    "fails": "These units will fail, while the others finish:",
-    "stops": "These stop the run:",
+    "repaired": "Repaired or assumed, and recorded in the manifests",
+    "fails": "These units will fail, while the others finish",
+    "stops": "These stop the run",
 }
 
 
@@ -43,13 +44,25 @@ class Check:
     ok: bool
     steps: list[Forecast]
     problems: list[Problem]
+    #: How many units were not checked, because something that they need has a problem.
+    unchecked: int
+    #: The study's folder, which paths are shown without.
+    folder: str
 
     def __str__(self) -> str:
         parts = [
-            f"{heading}\n{summarise(found)}"
+            f"{heading} ({len(found):,}):\n{summarise(found)}"
             for effect, heading in _HEADINGS.items()
             if (found := [problem for problem in self.problems if problem.effect == effect])
         ]
+        parts = [part.replace(f" {self.folder}{os.sep}", " ") for part in parts]
+        if any("For example:\n" in part for part in parts):
+            parts.append("`voxlex check --json` lists every one.")
+        if self.unchecked:
+            parts.append(
+                f"{counted(self.unchecked, 'later unit')} could not be checked. Check again once "
+                "these are mended, or their subjects are in a step's `exclude`."
+            )
         if any(problem.effect == "stops" for problem in self.problems):
             return "\n\n".join(parts)
         if not (count := sum(step.to_compute for step in self.steps)):
@@ -69,7 +82,9 @@ class Check:
 def check_plan(plan: Plan, index: "Index | None") -> Check:
     problems = plan.problems()
     steps = [_forecast(plan, planned, index) for planned in plan.steps.values()]
-    return Check(all(problem.effect == "repaired" for problem in problems), steps, problems)
+    ok = all(problem.effect == "repaired" for problem in problems)
+    unchecked = sum(unit.blocked for planned in plan.steps.values() for unit in planned.units)
+    return Check(ok, steps, problems, unchecked, str(plan.study.folder.resolve()))
 
 
 def _forecast(plan: Plan, planned: PlannedStep, index: "Index | None") -> Forecast:

@@ -1,12 +1,14 @@
 """What can be wrong with a user's input: errors that stop work, and notes on what did not."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Literal
+
+from voxlex.wording import counted
 
 
 class InputError(ValueError):
@@ -49,20 +51,22 @@ class Problem:
         return f"Step {self.step}{self.subject and f', subject {self.subject}'}: {self.message}"
 
 
-def summarise(problems: Iterable[Problem], examples: int = 3) -> str:
+def summarise(problems: Sequence[Problem], examples: int = 3) -> str:
     """Problems grouped by kind, with counts and examples. A few are simply listed."""
+    if len(problems) <= examples:
+        return "\n".join(map(str, problems))
     groups: dict[str, list[Problem]] = {}
     for problem in problems:
         groups.setdefault(problem.topic, []).append(problem)
     lines: list[str] = []
     for topic, group in groups.items():
-        if len(group) <= examples or topic == "study file":
-            lines += map(str, group)
-            continue
         subjects = list(dict.fromkeys(problem.subject for problem in group if problem.subject))
-        whose = f", in subject{'s' * (len(subjects) > 1)} {some(subjects)}" if subjects else ""
-        lines.append(f"{topic}: {len(group):,} times{whose}. For example:")
-        lines += [f"  {problem}" for problem in group[:examples]]
+        whose = f", in subject{'s' * (len(subjects) > 1)} {some(subjects, 12)}" if subjects else ""
+        # Each mistake in a study file is of its own kind.
+        shown = group if len(group) <= examples or topic == "study file" else group[: examples - 1]
+        more = ". For example" if len(shown) < len(group) else ""
+        lines.append(f"- {topic}: {counted(len(group), 'time')}{whose}{more}:")
+        lines += [f"    {problem}" for problem in shown]
     return "\n".join(lines)
 
 

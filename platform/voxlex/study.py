@@ -82,14 +82,15 @@ def _read_toml(file: Path) -> dict[str, Any]:
     try:
         with file.open("rb") as stream:
             data = stream.read(MOST_BYTES + 1)
-        if len(data) > MOST_BYTES:
-            raise study_error(f"{file} is over {MOST_BYTES // 10**6} MB, too large for a study.")
-        return tomllib.loads(data.decode("utf-8-sig"))
     except OSError as error:
         raise study_error(f"The study file {file} cannot be read: {error.strerror}.") from None
+    if len(data) > MOST_BYTES:
+        raise study_error(f"{file} is over {MOST_BYTES // 10**6} MB, too large for a study.")
+    try:
+        return tomllib.loads(data.decode("utf-8-sig"))
     except UnicodeDecodeError:
         raise study_error(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise study_error(
             f"{file} is not valid TOML: {error}. Text goes in straight quotes, and paths use /."
         ) from None

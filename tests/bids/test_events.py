@@ -10,6 +10,7 @@ def read(dataset, rows, **options):
     return read_events(dataset.events("sub-01", rows), **{"volumes": 60, "tr": 2} | options)
 
 
+@pytest.mark.filterwarnings("ignore:.*not modelled")
 def test_a_row_that_is_not_modelled_needs_no_times(dataset):
     events = read(dataset, [(np.nan, -1, np.nan), (-3, 0, "a"), (5, np.nan, "press")])
     onsets, durations, conditions = events.modelled(ignore={"press"})
@@ -50,6 +51,7 @@ def test_without_trial_type_the_columns_that_could_serve_are_listed(dataset, run
     assert betas.stimulus.values.tolist() == ["cat", "face", "house"]
 
 
+@pytest.mark.filterwarnings("ignore:.*as a title")
 def test_a_spreadsheets_file_reads_like_the_clean_one(dataset):
     path = dataset.path("sub-01_events.tsv")
     path.write_bytes(
@@ -59,6 +61,7 @@ def test_a_spreadsheets_file_reads_like_the_clean_one(dataset):
     assert (onsets.tolist(), durations.tolist(), conditions) == ([1.5, 3], [2, 0.25], ["01", "NA"])
 
 
+@pytest.mark.filterwarnings("ignore:.*not modelled")
 def test_real_events(shared):
     samples = shared / "data/bids_samples"
     balloons = read_events(next(samples.glob("ds001/*/func/*01_events.tsv")), volumes=300, tr=2)

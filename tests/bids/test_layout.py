@@ -91,13 +91,27 @@ def test_a_run_that_lacks_the_chosen_space_is_reported(choose):
         ("sub-01_task-t_bold.nii sub-01_task-u_bold.nii", {}, 'task-t, task-u.*task = "t"'),
         ("sub-01_task-t_bold.nii", {"task": "x"}, "Choose from: t"),
         ("sub-01_task-t_bold.nii", {"subjects": ["1"]}, "has no sub-1"),
-        ("sub-01/func/sub-02_task-t_bold.nii", {}, "lies in the folder of sub-01"),
         ("derivatives/fmriprep/sub-01/func/sub-01_bold.nii", {}, "`derivatives` to.*fmriprep"),
     ],
 )
 def test_refusals(choose, names, options, message):
     with pytest.raises(InputError, match=message):
         choose(names, **options)
+
+
+def test_a_misplaced_image_is_the_problem_of_its_folders_subject(choose):
+    wrong, right = choose("sub-01/func/sub-02_task-t_bold.nii sub-02_task-t_bold.nii")
+    right.require_own_name()
+    with pytest.raises(InputError, match="lies in the folder of sub-01"):
+        wrong.require_own_name()
+
+
+def test_two_events_tables_of_which_neither_narrows_the_other_are_refused(choose):
+    names = (
+        "sub-01_task-t_acq-x_run-1_bold.nii sub-01_task-t_acq-x_events.tsv sub-01_run-1_events.tsv"
+    )
+    with pytest.raises(InputError, match="apply equally"):
+        choose(names)[0].events()
 
 
 def test_a_real_fmriprep_listing(choose, shared):

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from voxlex.problems import InputError, note, some
-from voxlex_jobs.inputs.labels import natural_sorted
+from voxlex_jobs.inputs.labels import fold, natural_sorted, repeated
 from voxlex_jobs.inputs.tables import Table, read_table
 
 #: The most pairs of an event and a volume that its response reaches. The Endres design has 1,700.
@@ -51,7 +51,7 @@ class EventsTable:
                     f"{self.table.place(row, column)}: the event {rows[row]!r} has no {column} "
                     f"(n/a). Give one in seconds, remove the row, or list {rows[row]!r} in the "
                     "glm step's `ignore_conditions`.",
-                    topic="events",
+                    topic="event without times",
                 )
         return Events(self.onsets[chosen], self.durations[chosen], list(rows.values()))
 
@@ -71,7 +71,7 @@ def read_events(
                 if choices
                 else "Add a column trial_type that names each event's stimulus."
             ),
-            topic="events",
+            topic="no column of conditions",
         )
     labels = table.text(column)
     named = np.array([label is not None for label in labels], bool)
@@ -79,10 +79,19 @@ def read_events(
         raise InputError(
             f"{table.place(row, 'duration')}: the duration {durations[row]:g} is negative. "
             "Give seconds, or 0 for an impulse.",
-            topic="events",
+            topic="negative duration",
         )
     if (weight := table.find("modulation")) and set(table.text(weight)) - {"1", "1.0", None}:
-        note("events", f"{path}: the column {weight!r} was not used. Every event has height 1.")
+        note("modulation", f"{path}: the column {weight!r} was not used. Every event has height 1.")
+    if not named.all():
+        lines = some(table.line(row) for row in np.flatnonzero(~named).tolist())
+        note("events without a condition", f"{path}: not modelled, on line {lines}.")
+    if twins := repeated(map(fold, natural_sorted(set(filter(None, labels))))):
+        note(
+            "spelling",
+            f"{path} spells {some(twins)} in several ways, and each is a condition of its own. "
+            "If they are one, spell them alike.",
+        )
     timed = named & np.isfinite(onsets) & np.isfinite(durations)
     if timed.any():
         _check_times(path, onsets[timed], durations[timed], volumes, tr)
@@ -112,15 +121,15 @@ def _check_times(
         )
         raise InputError(
             f"{path}: the onsets reach {last:,.10g}, but the run lasts {seconds:,g} s. {cause}",
-            topic="events",
+            topic="times not in seconds",
         )
     if len(starts) > 2:
         typical, spacing = np.median(durations), np.median(np.diff(starts))
-        if typical >= 100 and typical > 10 * spacing:
+        if typical >= 100 and typical > min(10 * spacing, seconds):
             raise InputError(
                 f"{path}: events last about {typical:,g} s but start {spacing:g} s apart. The "
                 "durations look like milliseconds. Divide them by 1,000.",
-                topic="events",
+                topic="times not in seconds",
             )
     if (reach := np.minimum((durations + 32) / tr, volumes).sum()) > MAX_EVENT_VOLUMES:
         raise InputError(

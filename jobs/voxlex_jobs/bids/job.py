@@ -17,6 +17,7 @@ from voxlex_jobs.bids.layout import Run, choose_runs, find_runs, unused_events
 from voxlex_jobs.bids.timing import TR_RANGE, read_timing
 from voxlex_jobs.bids.voxels import common_voxels, distinct_masks, masked_slabs, slab_volumes
 from voxlex_jobs.inputs.entities import entities, entities_with_folders, run_label
+from voxlex_jobs.inputs.files import require_gzip_size
 from voxlex_jobs.inputs.nifti import image_files, open_image
 from voxlex_jobs.patterns.kind import voxel_coords
 
@@ -104,6 +105,7 @@ class ReadBids(Job):
     def _units(self, runs: list[Run], space: str, given: list[Path]) -> Iterator[Unit]:
         scans: dict[str, Run] = {}
         for other in runs:
+            other.require_own_name()
             # Two reconstructions of one scan share their noise, so they are not two runs.
             scan = run_label({key: v for key, v in other.entities.items() if key != "rec"})
             if (run := scans.setdefault(scan, other)) is not other:
@@ -146,6 +148,9 @@ class ReadBids(Job):
                 f"{image.path} is a single volume. Give the run as one 4D image.",
                 topic="image shape",
             )
+        require_gzip_size(
+            image.data_path, image.offset + image.volumes * image.grid.size * image.dtype.itemsize
+        )
         sidecars = _numbered(unit.files, "sidecar.")
         timing = read_timing(image, sidecars, tr=self.tr, start_time=self.start_time)
         conditions = None

@@ -54,13 +54,11 @@ Listing = dict[str, list[Entry]]
 class Run:
     """A BOLD image, with the folders that it inherits from, the most general first."""
 
+    #: By the folder that the image lies in.
+    subject: str
     image: Entry
     raw: Sequence[Listing]
     derived: Sequence[Listing]
-
-    @property
-    def subject(self) -> str:
-        return self.image.entities["sub"]
 
     @property
     def entities(self) -> dict[str, str]:
@@ -70,6 +68,15 @@ class Run:
     @property
     def label(self) -> str:
         return run_label(self.image.entities)
+
+    def require_own_name(self) -> None:
+        """Refuse an image that is named after another subject than its folder."""
+        if self.image.entities.get("sub") != self.subject:
+            raise InputError(
+                f"{self.image.path} lies in the folder of sub-{self.subject}, but its name does "
+                f"not start with sub-{self.subject}_. Rename or move it.",
+                topic="misplaced image",
+            )
 
     def sidecars(self) -> list[Path]:
         """The JSON files that apply, in the order in which later ones override earlier."""
@@ -136,15 +143,9 @@ def find_runs(
                 above = [root.joinpath(*parts[: depth + 1]) for depth in range(len(parts))]
                 raw, derived = [raw_top, *(_list(folder)[0] for folder in above)], raw
             for image in levels[-1].get("bold", ()):
-                if "sub" not in image.entities or f"sub-{image.entities['sub']}" != name:
-                    raise InputError(
-                        f"{image.path} lies in the folder of {name}, but its name does not start "
-                        f"with {name}_. Rename or move it.",
-                        topic="BIDS names",
-                    )
                 if len(parts) == 3:
                     image.entities.setdefault("ses", parts[1].removeprefix("ses-"))
-                runs.append(Run(image, raw, derived))
+                runs.append(Run(name.removeprefix("sub-"), image, raw, derived))
     if not runs:
         raise _no_images(root, home)
     # fMRIPrep leaves a subject's folder behind even if it failed on every run.
@@ -249,11 +250,12 @@ def _func_folders(home: Path, subject: str) -> Iterator[tuple[tuple[str, ...], l
 
 
 def _most_specific(found: Sequence[Entry]) -> Path | None:
-    if len(found) > 1 and len(found[-1].entities) == len(found[-2].entities):
-        raise InputError(
-            f"{found[-2].path} and {found[-1].name} apply equally to one run. Remove one.",
-            topic="BIDS names",
-        )
+    for other in found[:-1]:
+        if not other.entities.items() < found[-1].entities.items():
+            raise InputError(
+                f"{other.path} and {found[-1].name} apply equally to one run. Remove one.",
+                topic="two files for one run",
+            )
     return found[-1].path if found else None
 
 

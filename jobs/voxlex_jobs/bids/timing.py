@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from voxlex.problems import InputError, note, some
+from voxlex_jobs.inputs.entities import entities
 from voxlex_jobs.inputs.files import read_text
 
 if TYPE_CHECKING:
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 #: A TR outside these seconds is taken for a mistake of units.
 TR_RANGE = (0.01, 60.0)
+_TIMING = ("RepetitionTime", "StartTime", "SliceTimingCorrected", "SliceTiming", "DelayTime")
 _SECONDS = {16: 1e-3, 24: 1e-6}  # NIfTI's codes for milliseconds and microseconds
 
 
@@ -27,9 +29,10 @@ class Timing(NamedTuple):
 
 def read_sidecar(path: Path) -> dict[str, Any]:
     """A JSON file's fields."""
+    text = read_text(path)
     try:
-        fields = json.loads(text := read_text(path))
-    except (json.JSONDecodeError, RecursionError) as error:
+        fields = json.loads(text)
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON: {error}. Fix it.", topic="sidecar") from None
     if not isinstance(fields, dict):
         raise InputError(
@@ -47,7 +50,7 @@ def read_timing(
     start_time: float | None = None,
 ) -> Timing:
     """A run's timing from `sidecars`, of which later ones override, unless it is given."""
-    fields = {key: (v, path) for path in sidecars for key, v in read_sidecar(path).items()}
+    fields = _inherited(sidecars, given={"RepetitionTime": tr, "StartTime": start_time})
     in_header = _header_tr(image)
     if tr is None:
         tr = _seconds(fields, "RepetitionTime", *TR_RANGE)
@@ -91,6 +94,33 @@ def read_timing(
         f"middle of their acquisition, {middle:g} s. Set `start_time` if that is wrong.",
     )
     return Timing(tr, middle, "middle of the acquisition")
+
+
+def _inherited(
+    sidecars: Sequence[Path], *, given: Mapping[str, Any]
+) -> dict[str, tuple[Any, Path]]:
+    """Each field with the file that has the last word on it.
+
+    BIDS allows one sidecar in each folder. Where there are more, one whose name narrows another's
+    overrides it. Otherwise they must agree on the timing, unless that is `given`.
+    """
+    fields: dict[str, tuple[Any, Path]] = {}
+    clashes: dict[str, str] = {}
+    for path in sidecars:
+        for name, value in read_sidecar(path).items():
+            before, other = fields.get(name, (value, path))
+            fields[name] = value, path
+            if other.parent != path.parent:
+                clashes.pop(name, None)
+            elif other != path and before != value and name in _TIMING and given.get(name) is None:
+                clash = f"{other} and {path.name} disagree on {name}: {before!r:.40}, {value!r:.40}"
+                if entities(other).items() < entities(path).items():
+                    note("sidecars disagree", f"{clash}. The second is more specific, and wins.")
+                else:
+                    clashes[name] = clash
+    for clash in clashes.values():
+        raise InputError(f"{clash}. Both apply to one run. Remove one.", topic="sidecars disagree")
+    return fields
 
 
 def _acquisition(fields: Mapping[str, tuple[Any, Path]], tr: float) -> float:
