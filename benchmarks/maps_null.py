@@ -49,11 +49,17 @@ def unequal_spread(rng, **options):
     return noise(rng, SUBJECTS) * (1 + 0.5 * group[:, None]), {"tested": group, **options}
 
 
-def lopsided(rng, *, spread=1.0, skewed=False):
+def lopsided(rng, *, spread=1.0, skewed=False, voxels=None):
     group, errors = np.arange(25) < 5, noise(rng, 25)
     if skewed:
         errors = np.exp(0.3 * errors / errors.std())
-    return errors * np.where(group, spread, 1)[:, None], {"tested": group}
+    errors[group, :voxels] *= spread
+    return errors, {"tested": group}
+
+
+def slope(rng):
+    score = rng.exponential(size=20)
+    return noise(rng, 20) * (1 + score[:, None]), {"tested": score}
 
 
 def searchlights(rng):
@@ -79,6 +85,9 @@ STUDIES = {
     "The same with `equal_variance = true`": lambda rng: unequal_spread(rng, equal_variance=True),
     "Two samples of 5 and 20, with skewed errors": lambda rng: lopsided(rng, skewed=True),
     "Two samples of 5 and 20, the 5 with twice the spread": lambda rng: lopsided(rng, spread=2),
+    "The same with four times the spread": lambda rng: lopsided(rng, spread=4),
+    "The same in a quarter of the voxels": lambda rng: lopsided(rng, spread=4, voxels=200),
+    "A slope over 20 skewed scores, with a spread of 1 + score": slope,
 }
 
 

@@ -53,7 +53,7 @@ def test_a_planted_blob_is_found_where_it_was_planted(run, tmp_path):
 
     rho = ws.open("light").rho.sel(model="planted").values.astype(float)
     np.testing.assert_allclose(ws.open("max").t.sel(model="planted"), stats.ttest_1samp(rho, 0)[0])
-    assert Group.version == 1
+    assert Group.version == 2
     summary = ws.table("tfce", "group_tests").set_index("map").loc["planted"]
     pinned = ws.open("tfce").sel(model="planted").tfce.max().values, summary.n_significant
     assert pinned == pytest.approx((326297.9, 119), rel=1e-4)

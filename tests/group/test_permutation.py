@@ -1,6 +1,7 @@
 import itertools
 import tracemalloc
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
@@ -32,6 +33,29 @@ def least_squares_t(maps, matrix):
     residual = maps - matrix @ inverse @ maps
     variance = (residual**2).sum(axis=0) / (len(matrix) - np.linalg.matrix_rank(matrix))
     return inverse[0] @ maps / np.sqrt(variance * (inverse[0] @ inverse[0]))
+
+
+def two_groups(covariates):
+    nuisance = np.random.default_rng(2).normal(size=(11, covariates))
+    nuisance -= nuisance.mean(axis=0)
+    matrix = np.column_stack([np.arange(11) < 5, np.ones(11), nuisance])
+    return smooth_noise(11) + 0.3, nuisance, matrix
+
+
+@cache
+def weighted_residuals(covariates):
+    """By statsmodels: without the groups' column, and weighted by each group's variance."""
+    maps, _, matrix = two_groups(covariates)
+    rest, sets = np.empty_like(maps), matrix[:, 0].astype(int)
+    dof = np.bincount(sets, 1 - np.diag(matrix @ np.linalg.pinv(matrix)))
+    for voxel, y in enumerate(maps.T):
+        whole, distance = sm.OLS(y, matrix).fit().resid, 0
+        for _ in range(2):
+            variance = np.bincount(sets, whole**2) / dof + distance
+            weights = 1 / (variance + 1e-6 * variance.sum())
+            rest[:, voxel] = sm.WLS(y, matrix[:, 1:], weights[sets]).fit().resid
+            distance = np.bincount(sets, (rest[:, voxel] - whole) ** 2) / np.bincount(sets)
+    return rest
 
 
 def tfce_by_labelling(volume):
@@ -86,12 +110,11 @@ def test_t_and_corrected_p_agree_with_nilearn(two_sample):
 def test_p_equals_refitting_every_permutation(
     alternative, two_sample, reorder, covariates, enhance
 ):
-    maps = smooth_noise(11) + 0.3
-    nuisance = np.random.default_rng(2).normal(size=(11, covariates))
-    nuisance -= nuisance.mean(axis=0)
-    group = (np.arange(11) < 5).astype(float)
-    matrix = np.column_stack([*[group] * two_sample, np.ones(11), nuisance])
+    maps, nuisance, matrix = two_groups(covariates)
+    group, matrix = matrix[:, 0], matrix[:, not two_sample :]
     rest = maps - matrix[:, 1:] @ np.linalg.pinv(matrix[:, 1:]) @ maps
+    if two_sample and not reorder:
+        rest = weighted_residuals(covariates)
     if reorder:
         null = [least_squares_t(rest, matrix[order]) for order in Orders(11, 250, seed=5)[:]]
     else:
@@ -112,11 +135,11 @@ def test_p_equals_refitting_every_permutation(
         seed=5,
     )
     np.testing.assert_allclose(result.maxima, maxima, rtol=1e-4, atol=1e-5)
-    np.testing.assert_allclose(result.p, (null >= null[0] - 1e-9).mean(axis=0), atol=1.01 / 251)
     assert np.mean(result.p == (null >= null[0] - 1e-9).mean(axis=0)) > 0.98
     # What single precision cannot tell apart counts as a tie.
-    low, high = ((maxima[:, None] >= family[0] - s * (1 + abs(family[0]))) for s in (1e-9, 2e-5))
-    assert ((low.mean(axis=0) <= result.p_fwe) & (result.p_fwe <= high.mean(axis=0))).all()
+    for p, drawn, seen in ((result.p, null, null[0]), (result.p_fwe, maxima[:, None], family[0])):
+        low, high = ((drawn >= seen - s * (1 + abs(seen))).mean(axis=0) for s in (1e-9, 2e-5))
+        assert ((low <= p) & (p <= high)).all()
     np.testing.assert_allclose(result.p_fdr, stats.false_discovery_control(result.p))
 
 
@@ -129,6 +152,25 @@ def test_a_small_group_that_varies_more_is_not_taken_for_a_difference():
             errors[equal] += test.p_fwe.min() <= 0.05
     assert errors[0] <= 11
     assert errors[1] > 40
+
+
+@pytest.mark.parametrize("noisy", [200, 50])
+def test_five_against_twenty_with_more_spread_keep_the_error_rate(noisy):
+    group, errors = np.arange(25) < 5, 0
+    for seed in range(600):
+        maps = np.random.default_rng(seed).normal(size=(25, 200))
+        maps[group, :noisy] *= 3
+        test = group_test(maps, tested=group, permutations=99, seed=seed, threads=1)
+        errors += test.p_fwe.min() <= 0.05
+    assert errors <= stats.binom.ppf(0.975, 600, 0.05)
+
+
+def test_a_group_with_no_spread_and_a_lone_extreme_slope_value_give_finite_p():
+    maps, group = smooth_noise(12), np.arange(12) < 6
+    maps[group, :5], maps[~group, 5:10] = 1, 1
+    for tested in (group, np.append(np.arange(11), 500)):
+        result = group_test(maps, tested=tested, covariates=np.arange(12) % 3, permutations=99)
+        assert np.isfinite(result.maxima).all() and (result.p_fwe > 0).all()
 
 
 def test_skewed_errors_in_unequal_groups_are_not_taken_for_a_difference():

@@ -137,6 +137,9 @@ class Analysis:
         draws = "sign flips" if self.design.flips else "permutations of subjects"
         count = f"all {len(test.maxima):,}" if test.exhaustive else f"{self.permutations:,} random"
         controlled = f", controlling for {', '.join(self.covariates)} (Freedman and Lane, 1983)"
+        weighted = "Residuals were from a null model weighted for unequal variances. " * (
+            self.design.upper is not None
+        )
         guarded = "Subjects were also permuted, and the greater p was kept. " * bool(
             self.design.guard
         )
@@ -152,5 +155,5 @@ class Analysis:
         return (
             f"At each voxel the {what} over {len(self.sample.subjects)} subjects was tested by a "
             f"{sides} t test with {count} {draws}{controlled * bool(self.covariates)}. "
-            f"{guarded}{correction}"
+            f"{weighted}{guarded}{correction}"
         )

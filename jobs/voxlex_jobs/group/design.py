@@ -32,6 +32,8 @@ class Design:
     flips: bool
     #: The same model with reordering, where a voxel must pass that test as well.
     guard: "Design | None" = None
+    #: (subject,): splits the subjects into two sets whose variances may differ.
+    upper: NDArray[np.bool_] | None = None
 
     @property
     def dof(self) -> int:
@@ -45,6 +47,36 @@ class Design:
         if not self.flips:
             maps = maps - maps.mean(axis=0)
         return maps - covariates @ (covariates.T @ maps) if covariates.size else maps
+
+    def resampled(self, maps: Floats) -> Floats:
+        """What is flipped or reordered: `maps` (subject, voxel) less an estimate of Z·γ.
+
+        The estimate's error stays in every subject's value. By ordinary least squares a noisy set
+        would pass its noise on to the quiet one, and flips would then understate the null. So each
+        voxel's γ is weighted by the inverse of each set's variance: first that about the whole
+        model, and then, since β = 0 is supposed, that plus its mean squared distance from Z·γ.
+        """
+        rest = self.adjusted(maps)
+        if self.upper is None:
+            return rest
+        x, z, sets = self.basis[:, 0], self.basis[:, 1:], np.array([self.upper, ~self.upper], float)
+        dof = sets @ (1 - np.sum(self.basis**2, axis=1))
+        if dof.min() < 0.5:
+            return rest
+        # In the eigenvectors of the upper set's Z'Z, every voxel's normal equations are diagonal.
+        share, turn = np.linalg.eigh(z[self.upper].T @ z[self.upper])
+        z = z @ turn
+        along = (z.T * sets[0]) @ rest
+
+        def weighted(variances: Floats) -> Floats:
+            above, below = variances + 1e-6 * variances.sum(axis=0)
+            extra = below / above - 1  # Weights are 1 below, and 1 + extra above.
+            return np.asarray(rest - z @ (extra * along / (1 + extra * share[:, None])))
+
+        residual = rest - np.outer(x, x @ rest)
+        variances = sets @ residual**2 / dof[:, None]
+        distance = sets @ (weighted(variances) - residual) ** 2 / sets.sum(axis=1, keepdims=True)
+        return weighted(variances + distance)
 
     def fit(self, maps: ArrayLike) -> tuple[Floats, Floats]:
         """β and t = β / se(β) for `maps` (subject, voxel), by ordinary least squares.
@@ -77,7 +109,8 @@ def design(
     Flipping the signs of residuals leaves each subject's variance where it is, and assumes that
     errors are independent and symmetric (Winkler et al. 2014). Reordering subjects is exact if they
     are exchangeable, and far too liberal if a smaller group varies more. So a `tested` is flipped,
-    and if it is lopsided or subjects are few, it is reordered too and the greater p counts.
+    and if it is lopsided or subjects are few, it is reordered too and the greater p counts. The
+    subjects above and below its mean, which are the two groups, may have different variances.
     `equal_variance` only reorders.
     """
     nuisance = np.zeros((subjects, 0)) if covariates is None else np.array(covariates, np.float64)
@@ -116,7 +149,7 @@ def design(
     _require_group_sizes(x)
     guarded = abs(np.sum(own**3)) > _MOST_SKEW or subjects < _LEAST_SUBJECTS
     basis = np.column_stack([own, np.full(subjects, subjects**-0.5), span])
-    return Design(basis, length, flips=True, guard=plain if guarded else None)
+    return Design(basis, length, flips=True, guard=plain if guarded else None, upper=x > 0)
 
 
 def _require_group_sizes(tested: Floats) -> None:

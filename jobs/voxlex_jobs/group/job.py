@@ -29,7 +29,7 @@ class Group(Job):
     and `p_fdr`, and a table of significant peaks. Voxels that any subject lacks are NaN.
     """
 
-    version = 1
+    version = 2
     gives = "maps"
     citations = (
         "Benjamini, Y. and Hochberg, Y. (1995). Controlling the false discovery rate. Journal of "

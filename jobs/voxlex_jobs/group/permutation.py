@@ -96,7 +96,7 @@ class PermutationTest:
         self.strips = aligned_zeros((len(padded) // STRIP, len(values), STRIP), np.float32)
         for part in blocks(len(self.strips), 8):
             rest = values.take(padded[part.start * STRIP : part.stop * STRIP], axis=1)
-            rest = model.adjusted(rest.astype(np.float64))
+            rest = model.resampled(rest.astype(np.float64))
             rest *= self.sign / np.sqrt(np.einsum("sv,sv->v", rest, rest))
             self.strips[part] = rest.reshape(len(values), -1, STRIP).swapaxes(0, 1)
         self.neighbours = None
