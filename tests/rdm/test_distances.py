@@ -9,7 +9,9 @@ from voxlex.problems import InputError
 from voxlex_jobs.rdm import crossnobis
 from voxlex_jobs.rdm.distances import rdm
 from voxlex_jobs.rdm.folds import combine
+from voxlex_jobs.rdm.metrics import crossnobis_distances
 from voxlex_jobs.rdm.noise import shared_noise
+from voxlex_jobs.rdm.whitening import whitened_products
 from voxlex_jobs.selection.rule import Rule, Stage
 from voxlex_jobs.selection.scores import stability
 
@@ -123,21 +125,30 @@ def test_crossnobis_streams_and_batches():
     response = responses(voxels=60)
     blocks = np.split(response, [7, 40], axis=2)
     streamed = [
-        crossnobis.streamed_distances(crossnobis.split(block, run) for block in blocks)
+        crossnobis.streamed_products(crossnobis.split(block, run) for block in blocks)
         for run in range(4)
     ]
-    np.testing.assert_allclose(combine(np.stack(streamed)), rdm(response, metric="crossnobis"))
+    found = combine(crossnobis_distances(np.stack(streamed), 60))
+    np.testing.assert_allclose(found, rdm(response, metric="crossnobis"))
 
-    padded = np.stack([response[:, :, :15], response[:, :, 15:30]])
-    padded[1, :, :, 11:] = 0
-    folds = []
-    for run in range(4):
-        *arrays, freedoms = zip(*(crossnobis.split(one, run) for one in padded), strict=True)
-        fold = crossnobis.Fold(*map(np.stack, arrays), freedoms[0])
-        folds.append(crossnobis.fold_distances(fold, voxels=np.array([15, 11])))
-    batch = combine(np.stack(folds, axis=1))
-    np.testing.assert_allclose(batch[0], rdm(response[:, :, :15], metric="crossnobis"))
-    np.testing.assert_allclose(batch[1], rdm(response[:, :, 15:26], metric="crossnobis"))
+    sets = np.array([range(15), [*range(10, 21), *[-1] * 4]])
+    folds = [crossnobis.subset_products(crossnobis.split(response, run), sets) for run in range(4)]
+    for products, own in zip(np.stack(folds, axis=1), (sets[0], sets[1, :11]), strict=True):
+        found = combine(crossnobis_distances(products, len(own)))
+        np.testing.assert_allclose(found, rdm(response[:, :, own], metric="crossnobis"))
+
+
+@given(st.integers(1, 40), st.integers(1, 26))
+def test_whitened_products_equal_a_solve(size, stimuli):
+    rng = np.random.default_rng([size, stimuli])
+    z = rng.normal(size=(30, 1)) + rng.normal(size=(30, size))
+    gram, (left, right) = z.T @ z, rng.normal(size=(2, size, stimuli))
+    moments = [[np.sum(gram.diagonal() ** 2)], [np.sum((z * z).sum(1) ** 2) - np.sum(z**4)]]
+    (found,), (share,) = whitened_products(
+        gram, left, right, np.arange(size)[None], moments, n=30, freedom=29
+    )
+    system = share * np.eye(size) + (1 - share) * gram / 29
+    np.testing.assert_allclose(found, left.T @ np.linalg.solve(system, right), atol=1e-10)
 
 
 @pytest.mark.parametrize("runs", [2, 4])

@@ -92,6 +92,17 @@ def test_equals_rdm_and_rsa_sphere_by_sphere(options, gaps):
     np.testing.assert_allclose(found, each_sphere(direct, ijk, 6, 2), atol=1e-6)
 
 
+def test_shrinkage_in_spheres_with_far_more_voxels_than_residuals():
+    response, ijk, models = study(shape=(6, 5, 4))
+    assert len(sphere_steps(AFFINE, 13, ijk)) > 256
+
+    def direct(near):
+        return compare(to_pairs(rdm(response[..., near], metric="crossnobis")), models)
+
+    found = searchlight(response, ijk, AFFINE, models, radius_mm=13, metric="crossnobis")
+    np.testing.assert_allclose(found, each_sphere(direct, ijk, 13, 2), atol=1e-6)
+
+
 def test_equals_rsatoolbox():
     from rsatoolbox.rdm import RDMs, compare
     from rsatoolbox.util.searchlight import get_searchlight_RDMs, get_volume_searchlight

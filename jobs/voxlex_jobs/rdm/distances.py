@@ -5,8 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from voxlex_jobs.patterns.arrays import Columns, Floats, zscore
-from voxlex_jobs.rdm.crossnobis import crossnobis
-from voxlex_jobs.rdm.folds import Runs, Standardize, combine, fold_patterns, hollow, symmetric_mean
+from voxlex_jobs.rdm.folds import Runs, Standardize, fold_patterns, hollow, symmetric_mean
 from voxlex_jobs.rdm.metrics import Metric, Products, distances, products
 from voxlex_jobs.rdm.options import Method, Noise, RdmOptions
 from voxlex_jobs.selection.holdout import Holdout
@@ -33,7 +32,7 @@ def rdm(
     (columns,) = rule.apply(response, holdout(method, len(response))).values()
     needed = union(*columns)
     response = response if len(needed) == response.shape[2] else response[:, :, needed]
-    return selected_rdm(response, [np.searchsorted(needed, c) for c in columns], method)
+    return hollow(selected_rdm(response, [np.searchsorted(needed, c) for c in columns], method))
 
 
 def holdout(method: Method, n_runs: int) -> Holdout:
@@ -42,10 +41,12 @@ def holdout(method: Method, n_runs: int) -> Holdout:
 
 
 def selected_rdm(response: Floats, columns: Sequence[Columns], method: Method) -> Floats:
-    """The RDM in which fold f uses the voxels `columns[f]`."""
+    """The `symmetric_mean` of folds, of which fold f uses the voxels `columns[f]`."""
     if method.noise != "shrinkage":
-        return hollow(finish([fold_products(*sides(response, method), columns)], method))
-    return combine(crossnobis(standardized(response, method), columns))
+        return finish([fold_products(*sides(response, method), columns)], method)
+    from voxlex_jobs.rdm.crossnobis import crossnobis
+
+    return symmetric_mean(crossnobis(standardized(response, method), columns))
 
 
 def standardized(response: Floats, method: Method) -> Floats:

@@ -12,10 +12,10 @@ from voxlex.store import blocks as slices
 from voxlex.tasks import Tasks
 from voxlex_jobs.patterns.arrays import Columns, Floats
 from voxlex_jobs.patterns.load import BLOCK_BYTES, Patterns
-from voxlex_jobs.rdm import crossnobis, distances, noise
+from voxlex_jobs.rdm import distances, noise
 from voxlex_jobs.rdm.folds import combine, discriminability, hollow
 from voxlex_jobs.rdm.kind import rdm_facts, rdms_output
-from voxlex_jobs.rdm.metrics import Products
+from voxlex_jobs.rdm.metrics import Products, crossnobis_distances
 from voxlex_jobs.rdm.options import Method, RdmOptions
 from voxlex_jobs.selection.access import PatternsInput, Subject, open_subject, subject_facts
 from voxlex_jobs.selection.rule import Chosen, union
@@ -171,13 +171,16 @@ def _small_region(patterns: Patterns, chosen: Chosen, region: str, method: Metho
 def _large_fold(
     patterns: Patterns, chosen: Chosen, region: str, run: int, method: Method
 ) -> Floats:
+    from voxlex_jobs.rdm import crossnobis
+
     def split(columns: Columns) -> crossnobis.Fold:
         return crossnobis.split(distances.standardized(patterns.read(columns), method), run)
 
     columns = chosen[region][run]
     if len(columns) <= patterns.present.size:
         return crossnobis.fold_distances(split(columns))
-    return crossnobis.streamed_distances(map(split, patterns.blocks(columns)))
+    products = crossnobis.streamed_products(map(split, patterns.blocks(columns)))
+    return crossnobis_distances(products, len(columns))
 
 
 def _combine(folds: Sequence[Floats]) -> Floats:

@@ -1,13 +1,12 @@
 """Every distance, as a formula of inner products.
 
-Inner products add up over blocks of voxels, so a whole brain never has to be in memory, and they
-take any leading axes, so one call serves a batch of folds or of searchlight spheres.
+Inner products add up over blocks of voxels, so a whole brain never has to be in memory. The
+formulas take arrays or numbers, and the searchlight's kernels compile the same ones.
 """
 
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from voxlex_jobs.patterns.arrays import Floats
 
@@ -15,69 +14,65 @@ Metric = Literal["correlation", "cosine", "euclidean", "crossnobis"]
 
 
 class Products(NamedTuple):
-    """Sums over voxels for two sets of patterns, a and b, each (..., stimulus, voxel)."""
+    """Sums over voxels for two sets of patterns, a and b, each (stimulus, voxel)."""
 
     cross: Floats
-    """(..., stimulus, stimulus): a_i · b_j."""
-    left_squares: Floats
-    """(..., stimulus): a_i · a_i."""
-    right_squares: Floats
-    left_sums: Floats
-    """(..., stimulus): the sum of a_i."""
-    right_sums: Floats
-    voxels: NDArray[Any]
-    """(...): how many voxels were summed."""
+    """(stimulus, stimulus): a_i · b_j."""
+    squares: Floats
+    """(side, stimulus): a_i · a_i, and b_i · b_i."""
+    sums: Floats
+    voxels: int
 
     def plus(self, other: "Products") -> "Products":
         """The products over both sets of voxels."""
-        return Products(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
+        return Products(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))  # type: ignore[arg-type,operator]
 
 
-def products(left: Floats, right: Floats, *, voxels: NDArray[Any] | None = None) -> Products:
-    """The `Products` of two sets of patterns. Give `voxels` where zeros pad the voxel axis."""
-    squares = np.einsum("...v,...v->...", left, left)
-    sums = left.sum(axis=-1)
-    return Products(
-        left @ right.swapaxes(-1, -2),
-        squares,
-        squares if right is left else np.einsum("...v,...v->...", right, right),
-        sums,
-        sums if right is left else right.sum(axis=-1),
-        np.asarray(left.shape[-1] if voxels is None else voxels),
-    )
+def products(left: Floats, right: Floats) -> Products:
+    """The `Products` of two sets of patterns."""
+    sides = [left] if right is left else [left, right]
+    squares, sums = [np.vecdot(x, x) for x in sides], [x.sum(axis=1) for x in sides]
+    return Products(left @ right.T, np.array(squares), np.array(sums), left.shape[1])
 
 
 def distances(products: Products, *, metric: Metric) -> Floats:
-    """The distance from each a_i to each b_j: (..., stimulus, stimulus), NaN where undefined.
-
-    - correlation: 1 − Pearson's r over voxels.
-    - cosine: 1 − a_i · b_j / (‖a_i‖ ‖b_j‖).
-    - euclidean: ‖a_i − b_j‖.
-    - crossnobis: (a_i − a_j) · (b_i − b_j) / voxels, of patterns whose noise was normalised.
-    """
-    cross = products.cross
-    left, right = products.left_squares[..., :, None], products.right_squares[..., None, :]
-    voxels = np.where(products.voxels > 0, products.voxels, np.nan).astype(cross.dtype)
-    voxels = voxels[..., None, None]
-    result: Floats
+    """The distance from each a_i to each b_j: (stimulus, stimulus), NaN where undefined."""
+    cross, squares, sums, voxels = products
+    if not voxels:
+        return np.full_like(cross, np.nan)
     if metric == "crossnobis":
-        own = np.diagonal(cross, axis1=-2, axis2=-1)
-        result = (own[..., :, None] + own[..., None, :] - cross - cross.swapaxes(-1, -2)) / voxels
-    elif metric == "euclidean":
-        result = np.sqrt(np.maximum(left + right - 2 * cross, 0)) + 0 * voxels
-    elif metric == "cosine":
-        result = 1 - cross * _inverse_length(left, left) * _inverse_length(right, right)
-    else:
-        a, b = products.left_sums[..., :, None], products.right_sums[..., None, :]
-        result = 1 - (
-            (cross - a * (b / voxels))
-            * _inverse_length(left - a * a / voxels, left)
-            * _inverse_length(right - b * b / voxels, right)
-        )
-    return result
+        return crossnobis_distances(cross, voxels)
+    if metric == "euclidean":
+        return np.asarray(euclidean(cross, squares[0, :, None], squares[-1]))
+    shift = sums * (voxels**-0.5 if metric == "correlation" else 0)
+    centred = squares - shift * shift
+    # All that is left of a level pattern is rounding error.
+    scale = 1 / np.sqrt(
+        np.where(centred > 32 * np.finfo(cross.dtype).eps * squares, centred, np.nan)
+    )
+    return np.asarray(angular(cross, shift[0, :, None] * shift[-1], scale[0, :, None] * scale[-1]))
 
 
-def _inverse_length(squares: Floats, uncentred: Floats) -> Floats:
-    """1 / √squares, or NaN where all that is left of a pattern is rounding error."""
-    floor = 32 * np.finfo(squares.dtype).eps * uncentred
-    return 1 / np.sqrt(np.where(squares > floor, squares, np.nan))
+def crossnobis_distances(cross: Floats, voxels: int) -> Floats:
+    """From inner products (..., stimulus, stimulus) of patterns whose noise was normalised."""
+    own = np.diagonal(cross, axis1=-2, axis2=-1)
+    both = own[..., :, None], own[..., None, :], cross, cross.swapaxes(-1, -2)
+    return np.asarray(crossnobis(*both, voxels or np.nan))
+
+
+def angular(cross: Any, shifts: Any, scales: Any) -> Any:
+    """1 − Pearson's r, given Σa · Σb / voxels and 1 / the product of the centred lengths.
+
+    With no shift it is the cosine distance.
+    """
+    return np.float32(1) - (cross - shifts) * scales
+
+
+def euclidean(cross: Any, left: Any, right: Any) -> Any:
+    """‖a − b‖, given a · b, a · a and b · b."""
+    return np.sqrt(np.maximum(left + right - (cross + cross), np.float32(0)))
+
+
+def crossnobis(ii: Any, jj: Any, ij: Any, ji: Any, voxels: Any) -> Any:
+    """(a_i − a_j) · (b_i − b_j) / voxels, given the four inner products."""
+    return (ii + jj - ij - ji) / voxels

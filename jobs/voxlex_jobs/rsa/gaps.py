@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from voxlex_jobs.kernel import REORDER, kernel
+from voxlex_jobs.kernel import kernel
 from voxlex_jobs.rsa.similarity import Floats, Method
-from voxlex_jobs.stats.ranks import rank_into, rank_scratch
+from voxlex_jobs.stats.ranks import centre_into, dot, rank_scratch
 
 
 def gapped_correlations(
@@ -69,41 +69,15 @@ def _grams(
             counts[order, rdm, 0] = count
             if count == 0:
                 continue
-            _centre(values[:count], rows[0, :count], ranked, spare, work)
+            centre_into(values[:count], rows[0, :count], ranked, spare, work)
             # Where the brain has no gaps, the models' ranks from the last order still hold.
             if not (models_whole and count == pairs):
                 for model in range(size - 1):
                     for pair in range(count):
                         values[pair] = models[model, kept[pair]]
-                    _centre(values[:count], rows[1 + model, :count], ranked, spare, work)
+                    centre_into(values[:count], rows[1 + model, :count], ranked, spare, work)
                 models_whole = count == pairs
             for a in range(size):
                 for b in range(a + 1):
-                    product = _dot(rows[a, :count], rows[b, :count])
+                    product = dot(rows[a, :count], rows[b, :count])
                     gram[order, rdm, a, b] = gram[order, rdm, b, a] = product
-
-
-@kernel()
-def _centre(
-    values: Floats, out: Floats, ranked: bool, spare: NDArray[Any], work: NDArray[np.uint32]
-) -> None:
-    if ranked:
-        rank_into(values, out, spare, work)
-        mean = (len(values) + 1) / 2
-    else:
-        mean = 0.0
-        for pair in range(len(values)):
-            # Taking one of the values away first leaves a constant RDM exactly zero.
-            out[pair] = values[pair] - values[0]
-            mean += out[pair]
-        mean /= len(values)
-    for pair in range(len(values)):
-        out[pair] -= mean
-
-
-@kernel(fastmath=REORDER)
-def _dot(x: Floats, y: Floats) -> float:
-    total = 0.0
-    for pair in range(len(x)):
-        total += x[pair] * y[pair]
-    return total

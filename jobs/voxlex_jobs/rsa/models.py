@@ -13,7 +13,6 @@ from voxlex_jobs.features.load import known_stimuli, look_up
 from voxlex_jobs.inputs.labels import match_labels
 from voxlex_jobs.patterns.join import join_labels
 from voxlex_jobs.rdm.kind import mean_rdms, regions_of
-from voxlex_jobs.rdm.metrics import Products, distances, products
 from voxlex_jobs.rsa.similarity import Floats, paired_stimuli, present_mean, to_pairs
 
 #: The type of a parameter that names a model: `models: dict[str, Model]`.
@@ -113,16 +112,9 @@ def feature_distances(features: ArrayLike) -> Floats:
         return _keep_ties(np.abs(values - values.T))
     known = ~np.isnan(values)
     values = np.where(known, values, 0)
-    sums = products(values, values)
-    cosine = np.asarray(distances(sums, metric="cosine"), dtype=np.float64)
-    if (known.any(axis=1) != known.all(axis=1)).any():
-        cosine = _over_shared_features(sums, values**2 @ known.T)
-    return _keep_ties(cosine, scale=1)
-
-
-def _over_shared_features(sums: Products, squares: Floats) -> Floats:
+    squares = values**2 @ known.T
     lengths = np.sqrt(squares * squares.T)
-    return np.asarray(1 - sums.cross / np.where(lengths > 0, lengths, np.nan))
+    return _keep_ties(1 - values @ values.T / np.where(lengths > 0, lengths, np.nan), scale=1)
 
 
 def _sources(models: Mapping[str, Results]) -> dict[str, _Source]:

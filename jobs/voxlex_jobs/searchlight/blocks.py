@@ -24,7 +24,7 @@ def split(
     seconds = sphere_seconds(method, runs=runs, stimuli=stimuli, voxels=len(steps))
     most = int(np.clip(min(10**6 / (runs * stimuli), 5 / seconds), 64, 2**14))
     axes, reach, blocks = ijk.T.copy(), np.abs(steps).max(axis=0)[:, None], []
-    for centres in _boxes(axes, np.arange(len(ijk)), most):
+    for centres in boxes(axes, np.arange(len(ijk)), most):
         own = axes.take(centres, axis=1)
         low, high = own.min(axis=1, keepdims=True) - reach, own.max(axis=1, keepdims=True) + reach
         columns = np.flatnonzero(((axes >= low) & (axes <= high)).all(axis=0))
@@ -32,13 +32,13 @@ def split(
     return blocks
 
 
-def _boxes(axes: NDArray[np.intp], voxels: Columns, most: int) -> list[Columns]:
+def boxes(axes: NDArray[np.intp], voxels: Columns, most: int) -> list[Columns]:
     """Halve the longest side again and again. Cubes have thinner margins than slabs do."""
     if len(voxels) <= most:
         return [np.sort(voxels)]
     places = axes.take(voxels, axis=1)
     ordered = voxels[np.argsort(places[np.ptp(places, axis=1).argmax()], kind="stable")]
-    return [box for half in np.array_split(ordered, 2) for box in _boxes(axes, half, most)]
+    return [box for half in np.array_split(ordered, 2) for box in boxes(axes, half, most)]
 
 
 def sphere_seconds(method: Method, *, runs: int, stimuli: int, voxels: float) -> float:
@@ -46,7 +46,6 @@ def sphere_seconds(method: Method, *, runs: int, stimuli: int, voxels: float) ->
     folds = runs if method.runs == "cross" else 0.5
     seconds = stimuli**2 * (2e-9 + folds * voxels * 2.5e-11)
     if method.noise == "shrinkage":
-        observations = runs * stimuli
-        side = min(voxels, observations)
-        seconds += folds * (voxels * observations * (4e-9 + side * 3e-11) + side**3 * 2e-10)
+        side = min(voxels, 2 * runs * stimuli)
+        seconds += folds * side * (1e-7 + (voxels + stimuli * runs) * side * 2e-11)
     return seconds + 1e-6

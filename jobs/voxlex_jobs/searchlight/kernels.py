@@ -1,7 +1,6 @@
 """The RDMs of a batch of spheres, and their inner products with models.
 
-The distances are those of `rdm.metrics.distances` and `rdm.folds.combine`, evaluated while a
-sphere's inner products are still in the cache. Tests hold the two equal.
+The formulas of `rdm.metrics` are evaluated while a sphere's inner products are still in the cache.
 """
 
 from typing import Any
@@ -9,14 +8,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from voxlex_jobs.kernel import REORDER, kernel
+from voxlex_jobs.kernel import kernel
 from voxlex_jobs.kernels.tiles import TILE_BYTES, TILE_ROWS, multiply_tile
-from voxlex_jobs.stats.ranks import rank_into
+from voxlex_jobs.rdm import metrics
+from voxlex_jobs.stats.ranks import centre_into, dot
 
 Floats = NDArray[Any]
 
 METRICS = ("correlation", "cosine", "euclidean", "crossnobis")
 _CORRELATION, _COSINE, _EUCLIDEAN, _CROSSNOBIS = range(len(METRICS))
+_angular, _euclidean, _crossnobis = map(
+    kernel(inline="always"), (metrics.angular, metrics.euclidean, metrics.crossnobis)
+)
 
 
 @kernel()
@@ -122,28 +125,42 @@ def _to_distances(
 ) -> None:
     """Turn inner products into distances in place. Without `cross`, both sides are the left."""
     side = 2 if cross else 0
-    width, one = products.shape[1], products.dtype.type(1)
     if metric == _CROSSNOBIS:
         for i in range(stimuli):
             moments[0, i] = products[i, i]
         for i in range(stimuli):
             for j in range(i + 1):
-                both = moments[0, i] + moments[0, j] - products[i, j] - products[j, i]
-                products[i, j] = products[j, i] = both / voxels
+                ij, ji = products[i, j], products[j, i]
+                distance = _crossnobis(moments[0, i], moments[0, j], ij, ji, voxels)
+                products[i, j] = products[j, i] = distance
         return
     for i in range(stimuli):
         shift, scale = moments[0, i], moments[1, i]
         if metric == _EUCLIDEAN:
-            for j in range(width):
-                square = scale + moments[side + 1, j] - (products[i, j] + products[i, j])
-                products[i, j] = np.sqrt(one - one if square < 0 else square)
+            for j in range(products.shape[1]):
+                products[i, j] = _euclidean(products[i, j], scale, moments[side + 1, j])
         else:
-            for j in range(width):
-                centred = products[i, j] - shift * moments[side, j]
-                products[i, j] = one - centred * (scale * moments[side + 1, j])
+            for j in range(products.shape[1]):
+                shifts, scales = shift * moments[side, j], scale * moments[side + 1, j]
+                products[i, j] = _angular(products[i, j], shifts, scales)
 
 
-@kernel(fastmath=REORDER)
+@kernel()
+def add_crossnobis(
+    products: Floats, voxels: NDArray[np.intp], pairs: NDArray[np.uint32], sums: Floats
+) -> None:
+    """Add one fold's distances to `sums[0]` (sphere, pair), and count them in `sums[1]`."""
+    for sphere in range(len(products)):
+        own, share = products[sphere], 1 / voxels[sphere]
+        for pair in range(pairs.shape[1] if voxels[sphere] else 0):
+            i, j = pairs[0, pair], pairs[1, pair]
+            distance = _crossnobis(own[i, i], own[j, j], own[i, j], own[j, i], 1) * share
+            known = distance == distance
+            sums[0, sphere, pair] += distance if known else 0
+            sums[1, sphere, pair] += known
+
+
+@kernel()
 def project(
     rdms: Floats,
     ranked: bool,
@@ -158,24 +175,8 @@ def project(
     `rdms` is (sphere, pair), `models` (model, pair) and `out` (sphere, model + 1). An RDM with a
     missing pair gives NaN. `values` (pair,) is scratch space, as are those of `rank_scratch`.
     """
-    size = rdms.shape[1]
     for sphere in range(len(rdms)):
-        if ranked:
-            rank_into(rdms[sphere], values, spare, work)
-            mean = (size + 1) / 2
-        else:
-            # Taking one value away first leaves a constant RDM exactly zero.
-            mean = 0.0
-            for pair in range(size):
-                values[pair] = rdms[sphere, pair] - rdms[sphere, 0]
-                mean += values[pair] / size
-        total = 0.0
-        for pair in range(size):
-            values[pair] -= mean
-            total += values[pair] * values[pair]
-        out[sphere, len(models)] = total
+        centre_into(rdms[sphere], values, ranked, spare, work)
+        out[sphere, len(models)] = dot(values, values)
         for model in range(len(models)):
-            total = 0.0
-            for pair in range(size):
-                total += values[pair] * models[model, pair]
-            out[sphere, model] = total
+            out[sphere, model] = dot(values, models[model])

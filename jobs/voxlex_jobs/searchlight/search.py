@@ -14,7 +14,7 @@ from voxlex_jobs.rdm.folds import Runs, Standardize
 from voxlex_jobs.rdm.metrics import Metric
 from voxlex_jobs.rdm.options import Method, Noise, RdmOptions
 from voxlex_jobs.rsa import similarity
-from voxlex_jobs.searchlight.blocks import Block, split
+from voxlex_jobs.searchlight.blocks import Block, boxes, split
 from voxlex_jobs.searchlight.kernels import project
 from voxlex_jobs.searchlight.spheres import batch_size, measure
 from voxlex_jobs.stats.ranks import rank_scratch
@@ -57,9 +57,8 @@ class Search:
         units = similarity.unit_vectors(models, method=self.method)
         products = np.full((len(rho), len(models) + 1), np.nan)
         wanted = np.flatnonzero(kept[:, centres].any(axis=0))
-        step = batch_size(self.distance, runs=runs, stimuli=stimuli, steps=len(self.steps))
-        for start in range(0, len(wanted), step):
-            batch = wanted[start : start + step]
+        most = batch_size(self.distance, stimuli=stimuli, steps=len(self.steps))
+        for batch in filter(len, boxes(ijk[centres].T.copy(), wanted, most)):
             rdms = distances(near.table(centres[batch]))
             out = np.empty((len(batch), len(models) + 1))
             scratch = np.empty(size), *rank_scratch(size, rdms.dtype.type)

@@ -12,9 +12,9 @@ from voxlex_jobs.kernels.tiles import TILE_BYTES, TILE_ROWS, aligned_zeros, roun
 from voxlex_jobs.patterns.arrays import Columns, Floats, Mask
 from voxlex_jobs.rdm import crossnobis
 from voxlex_jobs.rdm.distances import standardized
-from voxlex_jobs.rdm.folds import combine, fold_patterns
+from voxlex_jobs.rdm.folds import fold_patterns
 from voxlex_jobs.rdm.options import Method
-from voxlex_jobs.searchlight.kernels import METRICS, sphere_rdms
+from voxlex_jobs.searchlight.kernels import METRICS, add_crossnobis, sphere_rdms
 
 #: From spheres (sphere, step), which hold columns or −1, to their distances (sphere, pair).
 Measure = Callable[[NDArray[np.int32]], Floats]
@@ -78,11 +78,13 @@ def _precision(method: Method, pairs: int) -> type[np.floating]:
     return np.float32 if safe else np.float64
 
 
-def batch_size(method: Method, *, runs: int, stimuli: int, steps: int) -> int:
-    """How many spheres to measure at once, so that they stay near the second-level cache."""
-    if method.noise == "shrinkage":
-        return math.ceil(2**19 / (runs * stimuli * (steps + stimuli)))
-    return math.ceil(2**17 / (stimuli * stimuli / 2 + steps))
+def batch_size(method: Method, *, stimuli: int, steps: int) -> int:
+    """How many spheres to measure at once, so that their RDMs stay near the second-level cache.
+
+    With shrinkage, all the voxels of a batch are multiplied with each other.
+    """
+    most = math.ceil(2**17 / (stimuli * stimuli / 2 + steps))
+    return min(2 * most, 128) if method.noise == "shrinkage" else most
 
 
 def _by_voxel(patterns: Floats, rows: Columns, width: int, dtype: type[np.floating]) -> Floats:
@@ -104,15 +106,22 @@ def _whitened(
 ) -> Floats:
     """Crossnobis with each sphere's own noise covariance."""
     columns, places = np.unique(spheres, return_inverse=True)
-    nearby, folds = response[:, :, columns], []
+    nearby, sums = response.take(columns, axis=2), np.zeros((2, len(spheres), pairs.shape[1]))
     for run in range(len(response)):
-        inside = (columns >= 0) & kept[run, columns]
-        fold = crossnobis.split(nearby, run)
-        train, test, residuals = (
-            np.where(inside, side, 0).T.copy()[places].swapaxes(1, 2)
-            for side in (fold.train[rows], fold.test[rows], fold.residuals)
-        )
-        voxels = inside[places].sum(axis=1)
-        fold = crossnobis.Fold(train, test, residuals, fold.freedom)
-        folds.append(crossnobis.fold_distances(fold, voxels=voxels * (voxels >= least)))
-    return np.ascontiguousarray(combine(np.stack(folds, axis=1))[:, pairs[0], pairs[1]])
+        inside = ((columns >= 0) & kept[run, columns])[places]
+        voxels = inside.sum(axis=1)
+        inside[voxels < least] = voxels[voxels < least] = 0
+        train, test, z, freedom = crossnobis.split(nearby, run)
+        # A voxel × voxel covariance is dear for large spheres, unless residuals are as many.
+        if spheres.shape[1] <= max(2 * len(z), 256):
+            fold = crossnobis.Fold(train[rows], test[rows], z, freedom)
+            products = crossnobis.subset_products(fold, np.where(inside, places, -1))
+        else:
+            sides = train[rows], test[rows], z
+            folds = (
+                crossnobis.Fold(*(side[:, own[has]] for side in sides), freedom)
+                for own, has in zip(places, inside, strict=True)
+            )
+            products = np.stack([crossnobis.fold_products(fold) for fold in folds])
+        add_crossnobis(products, voxels, pairs.astype(np.uint32, order="C"), sums)
+    return np.asarray(sums[0] / np.where(sums[1] > 0, sums[1], np.nan))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from voxlex_jobs.kernel import kernel
+from voxlex_jobs.kernel import REORDER, kernel
 
 #: The fullest bucket for which comparing neighbours beats sorting.
 _CROWDED = 48
@@ -79,6 +79,34 @@ def rank_into(
             first = last + 1
     for i in range(present, size):
         out[order[i]] = np.nan
+
+
+@kernel()
+def centre_into(
+    values: NDArray[Any], out: NDArray[Any], ranked: bool, spare: NDArray[Any], work: NDArray[Any]
+) -> None:
+    """Write `values`, or their ranks, to `out` less their mean. Arrays are as for `rank_into`."""
+    size = len(values)
+    if ranked:
+        rank_into(values, out, spare, work)
+        mean = (size + 1) / 2
+    else:
+        mean = 0.0
+        for i in range(size):
+            # Taking one of the values away first leaves a constant vector exactly zero.
+            out[i] = values[i] - values[0]
+            mean += out[i]
+        mean /= size
+    for i in range(size):
+        out[i] -= mean
+
+
+@kernel(fastmath=REORDER)
+def dot(x: NDArray[Any], y: NDArray[Any]) -> float:
+    total = 0.0
+    for i in range(len(x)):
+        total += x[i] * y[i]
+    return total
 
 
 @kernel()
