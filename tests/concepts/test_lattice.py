@@ -78,6 +78,18 @@ def test_deep_search_over_many_rows_in_parts(min_support, parts):
     assert list(found) == [(i, e.bit_count()) for i, e in brute_force(table, min_support)]
 
 
+def test_few_objects_with_more_candidates_than_a_word_holds():
+    table = np.random.default_rng(0).random((12, 200)) < 0.7
+    lattice = concept_lattice(table, min_support=1)
+    assert list(map(number, lattice.intents())) == [i for i, _ in brute_force(table, 1)]
+
+
+def test_a_nominal_variable_with_more_values_than_a_field_holds():
+    table = np.column_stack([np.eye(1100, dtype=bool), np.arange(1100) % 2])
+    expected = sorted([0, 1 << 1100, (1 << 1101) - 1, *map(number, table)])
+    assert list(map(number, concept_lattice(table).intents())) == expected
+
+
 def test_a_chain_deeper_than_the_first_arena():
     assert concept_lattice(np.tri(400, dtype=bool)).supports.tolist() == list(range(400, 0, -1))
 

@@ -10,7 +10,7 @@ from voxlex.problems import InputError
 from voxlex_jobs.order import conditionals
 from voxlex_jobs.order.conditionals import Conditional, order_test
 from voxlex_jobs.order.job import OrderTest
-from voxlex_jobs.order.kernels import count_by_groups
+from voxlex_jobs.order.kernels import FEW_GROUPS, count_by_groups
 
 
 def equation_8(context, ratings):
@@ -63,13 +63,23 @@ def test_both_equal_brute_force_in_any_order(seed, attributes, levels, missing, 
     assert counts.tolist() == [equation_10(context[order], similar, itself) for order in orders]
 
 
-@pytest.mark.parametrize("attributes", [1, 4, 8])
-def test_the_two_kernels_agree_at_the_papers_size(attributes):
+@pytest.mark.parametrize("attributes", [1, 3, 4, 8])
+def test_the_kernels_agree_at_the_papers_size(attributes):
     context, _, similar = sample(0, 72, attributes, 7)
     c = Conditional.similarity(context, similar)
     orders = np.random.default_rng(0).random((130, 72)).argsort().astype(np.uint32)
     by_groups = count_by_groups(c.groups, c.starts, c.below, c.itself, c.items, c.ends, orders)
     np.testing.assert_array_equal(c._count_by_items(orders), by_groups)
+    np.testing.assert_array_equal(c.count(orders)[:, 0], 2 * by_groups)
+
+
+@pytest.mark.parametrize("missing", [0, 0.2])
+def test_many_kinds_of_pair_equal_brute_force(missing):
+    context, _, similar = sample(0, 14, 6, 5, missing)
+    conditional = Conditional.similarity(context, similar)
+    assert len(conditional.itself) > FEW_GROUPS
+    counts = conditional.count(np.arange(14, dtype=np.uint32)[None])
+    assert counts.tolist() == [equation_10(context, similar)]
 
 
 def test_few_stimuli_give_the_exact_p():

@@ -43,8 +43,8 @@ def reverse_bits(typing: Any, word: Any) -> Any:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def supersets(typing: Any, words: Any, start: Any, word: Any) -> Any:
-    """Bit i says whether `words[start + i]` has every bit of `word`, for LANES contiguous words.
+def compare(typing: Any, words: Any, start: Any, word: Any) -> Any:
+    """Which of LANES words from `start` on have all bits of `word`, and which have any: two masks.
 
     Lists here are so short that a loop would spend most of its time deciding when to stop.
     """
@@ -56,10 +56,14 @@ def supersets(typing: Any, words: Any, start: Any, word: Any) -> Any:
         single = builder.insert_element(vector(None), args[2], ir.IntType(32)(0))
         wanted = builder.shuffle_vector(single, single, ir.VectorType(ir.IntType(32), LANES)(None))
         held = builder.and_(builder.load(address, align=8), wanted)
-        flags = builder.bitcast(builder.icmp_unsigned("==", held, wanted), ir.IntType(LANES))
-        return builder.zext(flags, ir.IntType(64))
+        flags = (
+            builder.icmp_unsigned("==", held, wanted),
+            builder.icmp_unsigned("!=", held, vector(None)),
+        )
+        masks = [builder.zext(builder.bitcast(f, ir.IntType(LANES)), ir.IntType(64)) for f in flags]
+        return context.make_tuple(builder, signature.return_type, masks)
 
-    return types.uint64(words, types.uint64, types.uint64), emit
+    return types.UniTuple(types.uint64, 2)(words, types.uint64, types.uint64), emit
 
 
 def pack(table: NDArray[np.bool_]) -> Words:

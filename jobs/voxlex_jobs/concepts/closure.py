@@ -5,12 +5,13 @@ attributes below j, its *candidates*. Those above j are *forbidden*: an extent t
 of them belongs to another branch. So rows that agree on the candidates can be merged, keeping
 their total weight and the forbidden attributes that they share, as in LCM (Uno et al. 2004).
 
-`search` works on such rows while there are more than 64, and `_search_word` takes over where an
-extent fits one word. Both keep their own stacks, since numba cannot cache recursive functions.
+`search` works on such rows, and `_search_word` takes over where an extent fits one word and the
+candidates another. There, closing an extent is a few vector comparisons. Both keep their own
+stacks, since numba cannot cache recursive functions.
 Indices in the inner loops are unsigned, which spares numba's test for negative ones.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import uint64 as u
@@ -21,38 +22,37 @@ from voxlex_jobs.concepts.bitsets import (
     ONE,
     ZERO,
     Words,
+    compare,
     count_bits,
     lowest_bit,
     signed,
-    supersets,
 )
 from voxlex_jobs.kernel import kernel
 
-#: What `search` returns when its arena is too small.
+#: What `search` returns when its arena is too small, and `_search_word` given over 64 candidates.
 CRAMPED = -1
 
 
 class Found(NamedTuple):
-    """Where concepts go. Those past the end of the arrays are only counted."""
+    """Where concepts go. The last row is spare, and those that would reach it are only counted."""
 
-    #: (capacity, code words) and (capacity,)
+    #: (capacity + 1, code words) and (capacity + 1,)
     codes: Words
     supports: NDArray[np.int32]
-    #: Attribute a enters a code as `code[word[a]] |= value[a]`.
-    word: Words
-    value: Words
+    #: What each attribute adds to a code: (attributes, code words).
+    values: Words
     #: The code of the intent at each depth of the search: (depths, code words).
     path: Words
 
 
 class Columns(NamedTuple):
-    """The stack of `_search_word`. A node's columns are its candidates, then its forbidden ones."""
+    """The scratch space of `_search_word`."""
 
+    #: The rows that have each candidate, and then each forbidden attribute.
     extents: Words
     attributes: Words
-    #: Per depth: where its candidates start, the next one, where they end, where its columns end,
-    #: and the rows that have any forbidden attribute.
-    frames: Words
+    #: Concepts yet to be extended: extent, intent, candidates and place in `Found`.
+    stack: Words
     #: Bit b of each row's weight.
     planes: Words
     #: Zero between uses: one word per attribute, and one bit per attribute.
@@ -61,40 +61,22 @@ class Columns(NamedTuple):
 
 
 @kernel(inline="always")
-def _emit(found: Found, depth: np.uint64, support: int, count: int) -> None:
-    if count < len(found.supports):
-        found.supports[u(count)] = support
-        for part in range(found.path.shape[1]):
-            found.codes[u(count), part] = found.path[depth, part]
+def _unite(target: Words, at: Any, source: Words, row: Any, values: Words, attribute: Any) -> None:
+    """Write a code with one more attribute."""
+    for part in range(u(values.shape[1])):
+        target[at, part] = source[row, part] | values[attribute, part]
 
 
 @kernel(inline="always")
-def _extend(found: Found, depth: np.uint64, attribute: np.uint64) -> None:
-    """Start the intent below `depth` as the one at `depth` and one more attribute."""
+def _emit(found: Found, depth: int, support: int, count: int) -> np.uint64:
+    at = u(min(count, len(found.supports) - 1))
+    found.supports[at] = support
     for part in range(found.path.shape[1]):
-        found.path[depth + ONE, part] = found.path[depth, part]
-    found.path[depth + ONE, found.word[attribute]] |= found.value[attribute]
+        found.codes[at, part] = found.path[depth, part]
+    return at
 
 
-@kernel(inline="always")
-def _weigh(extent: np.uint64, planes: Words, used: int) -> int:
-    total: int = count_bits(extent & planes[0])
-    for plane in range(1, used):
-        total += count_bits(extent & planes[plane]) << plane
-    return total
-
-
-@kernel(inline="always")
-def _is_inside(extent: np.uint64, extents: Words, start: np.uint64, stop: np.uint64) -> bool:
-    """Whether any of `extents[start:stop]` holds `extent`. It reads up to LANES words further."""
-    hits = ZERO
-    while start + u(LANES) < stop:
-        hits |= supersets(extents, start, extent)
-        start += u(LANES)
-    return bool(hits | supersets(extents, start, extent) & (ONE << (stop - start)) - ONE)
-
-
-@kernel()
+@kernel(_nrt=False)
 def _search_word(
     rows: Words,
     size: int,
@@ -102,7 +84,7 @@ def _search_word(
     least: int,
     found: Found,
     columns: Columns,
-    depth: np.uint64,
+    depth: int,
     count: int,
     limit: int,
 ) -> int:
@@ -110,15 +92,16 @@ def _search_word(
 
     `rows` is flat: each row's words, then its weight. Returns the new count.
     """
-    extents, attributes, frames, planes, spread, seen = columns
-    width, used, total = len(seen), 1, 0
+    extents, attributes, stack, planes, spread, seen = columns
+    codes, supports, values, path = found
+    width, used, total = len(seen), ONE, 0
     planes[:] = 0
     for row in range(size):
         bit, weight = ONE << u(row), rows[u(row * (width + 1) + width)]
         total += signed(weight)
         while weight:
             planes[u(lowest_bit(weight))] |= bit
-            used = max(used, lowest_bit(weight) + 1)
+            used = max(used, u(lowest_bit(weight) + 1))
             weight &= weight - ONE
         for word in range(width):
             bits = rows[u(row * (width + 1) + word)]
@@ -127,8 +110,8 @@ def _search_word(
                 spread[u(word * 64 + lowest_bit(bits))] |= bit
                 bits &= bits - ONE
 
-    extent = ~ZERO >> u(64 - size)
-    start = stop = end = tainted = ZERO
+    everyone = ~ZERO >> u(64 - size)
+    stop = end = tainted = ZERO
     for word in range(width):
         bits, seen[word] = seen[word], ZERO
         while bits:
@@ -137,69 +120,67 @@ def _search_word(
             bits &= bits - ONE
             extents[end], attributes[end] = column, attribute
             if attribute >= u(bound):
+                # A forbidden column of one row can only forbid that row, which `tainted` records.
                 tainted |= column
                 end += u(column & (column - ONE) != 0)
-            elif column == extent:
-                found.path[depth, found.word[attribute]] |= found.value[attribute]
+            elif column == everyone:
+                _unite(path, depth, path, depth, values, attribute)
             else:
                 stop = end = end + ONE
-    _emit(found, depth, total, count)
-    count += 1
+    if stop > 64:
+        return CRAMPED
+    for lane in range(LANES):
+        extents[end + u(lane)] = 0
 
-    floor, fresh, at = depth, True, ZERO
-    while count <= limit:
-        if fresh:
+    stack[0, 0], stack[0, 1], stack[0, 2] = everyone, 0, ~ZERO >> (u(64) - stop) if stop else ZERO
+    stack[0, 3], top, count = _emit(found, depth, total, count), ONE, count + 1
+    # Whether a candidate leads anywhere cannot be predicted, so it decides no branch: its concept
+    # is written in any case, and kept by moving `count` and `top` past it.
+    while top and count <= limit:
+        top -= ONE
+        parent, intent, candidates, source = (
+            stack[top, 0],
+            stack[top, 1],
+            stack[top, 2],
+            stack[top, 3],
+        )
+        later, alive = candidates, ZERO
+        while later:
+            place, bit = u(lowest_bit(later)), later & -later
+            later ^= bit
+            extent = parent & extents[place]
+            closed = meets = forbidden = block = ZERO
+            while block < stop:
+                every, some = compare(extents, block, extent)
+                closed, meets, block = (
+                    closed | every << block,
+                    meets | some << block,
+                    block + u(LANES),
+                )
+            while block < end:
+                forbidden, block = forbidden | compare(extents, block, extent)[0], block + u(LANES)
+            support, plane = count_bits(extent & planes[0]), ONE
+            while plane < used:
+                support, plane = (
+                    support + (count_bits(extent & planes[plane]) << signed(plane)),
+                    plane + ONE,
+                )
+
             # A candidate that is too rare, or inside a forbidden column, stays so all the way down.
-            at = stop
-            for place in range(stop - start):
-                column = extents[stop - ONE - place]
-                inside = (column & (column - ONE) == 0) & (column & tainted != 0)
-                inside |= _is_inside(column, extents, stop, end)
-                if least > 1:
-                    inside |= _weigh(column, planes, used) < least
-                extents[at - ONE] = column
-                attributes[at - ONE] = attributes[stop - ONE - place]
-                at -= u(not inside)
-            start, fresh = at, False
-        if at == stop:
-            if depth == floor:
-                break
-            depth -= ONE
-            start, at, stop = frames[depth, 0], frames[depth, 1], frames[depth, 2]
-            end, tainted = frames[depth, 3], frames[depth, 4]
-            continue
-
-        extent, attribute = extents[at], attributes[at]
-        at += ONE
-        if _is_inside(extent, extents, at, stop):
-            continue
-
-        _extend(found, depth, attribute)
-        top = end
-        for other in range(start, at - ONE):
-            column = extents[other] & extent
-            if column == extent:
-                attribute = attributes[other]
-                found.path[depth + ONE, found.word[attribute]] |= found.value[attribute]
-            else:
-                extents[top], attributes[top] = column, attributes[other]
-                top += u(column != 0)
-        _emit(found, depth + ONE, _weigh(extent, planes, used), count)
-        count += 1
-        if top == end:
-            continue
-
-        frames[depth, 0], frames[depth, 1], frames[depth, 2] = start, at, stop
-        frames[depth, 3], frames[depth, 4] = end, tainted
-        start, stop = end, top
-        for other in range(at, start):
-            # A forbidden column of one row can only forbid that row, which `tainted` records.
-            column = extents[other] & extent
-            extents[top] = column
-            tainted |= column
-            top += u(column & (column - ONE) != 0)
-        end, fresh = top, True
-        depth += ONE
+            forbidden |= closed & ~(intent | candidates) | u(support < least)
+            forbidden |= u(extent & (extent - ONE) == 0) & u(extent & tainted != 0)
+            kept = u(forbidden | closed & later == 0)
+            at = u(min(count, len(supports) - 1))
+            supports[at] = support
+            _unite(codes, at, codes, source, values, attributes[place])
+            implied = closed & ~(intent | bit) & -kept
+            while implied:
+                _unite(codes, at, codes, at, values, attributes[u(lowest_bit(implied))])
+                implied &= implied - ONE
+            below = alive & meets & ~closed
+            stack[top, 0], stack[top, 1], stack[top, 2], stack[top, 3] = extent, closed, below, at
+            count, top = count + signed(kept), top + (kept & u(below != 0))
+            alive |= bit & -u(forbidden == 0)
     return count
 
 
@@ -286,7 +267,7 @@ def search(
     `arena` starts with `size` sorted rows: each row's words, then its weight. Part 0 also emits
     the top concept. Returns the count, which passes `limit` if the search gave up, or CRAMPED.
     """
-    width, bound = len(columns.seen), len(found.word)
+    width, bound = len(columns.seen), len(found.values)
     lives = np.empty((len(found.path), width), np.uint64)
     frames = np.empty((len(found.path), 4), np.int64)
     depth = start = count = attribute = 0
@@ -302,11 +283,11 @@ def search(
             for other in range(bound):
                 support = signed(arena[table + other * span])
                 if support == total:
-                    found.path[depth, found.word[other]] |= found.value[other]
+                    _unite(found.path, depth, found.path, depth, found.values, other)
                 if support == total or support < least:
                     lives[depth, other >> 6] ^= ONE << u(other & 63)
             if depth or part == 0:
-                _emit(found, u(depth), total, count)
+                _emit(found, depth, total, count)
                 count += 1
             attribute, fresh = -1, False
 
@@ -328,11 +309,14 @@ def search(
         lives[depth, attribute >> 6] ^= bit
         if kept == 0:
             continue
-        _extend(found, u(depth), u(attribute))
+        _unite(found.path, depth + 1, found.path, depth, found.values, attribute)
+        counted = CRAMPED
         if kept <= 64:
-            count = _search_word(
-                arena[free:], kept, attribute, least, found, columns, u(depth + 1), count, limit
+            counted = _search_word(
+                arena[free:], kept, attribute, least, found, columns, depth + 1, count, limit
             )
+        if counted != CRAMPED:
+            count = counted
         else:
             frames[depth, 0], frames[depth, 1] = start, size
             frames[depth, 2], frames[depth, 3] = bound, attribute

@@ -8,13 +8,18 @@ Later attributes take higher fields, so codes compare as the intents do.
 """
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
+from numpy import uint64 as u
 from numpy.typing import NDArray
 
 from voxlex_jobs.concepts.bitsets import ONE, ZERO, Words, lowest_bit
 from voxlex_jobs.kernel import kernel
+
+#: Keeps a field to 10 bits, and so the tables that decode it in the cache.
+LONGEST_RUN = 1023
 
 
 @dataclass(frozen=True)
@@ -23,35 +28,35 @@ class Code:
 
     word: Words
     value: Words
-    #: For each bit of a code: its field's shift and mask, and the place of its first attribute.
-    fields: Words
-    #: The attributes that have a code, in order.
-    attributes: Words
+    words: int
+    #: (piece, 3): a code's word, the shift of a few whole fields in it, and a word of the intent.
+    #: `table` (piece, content) has what each content of those bits adds to that word.
+    pieces: Words
+    table: Words
 
     @classmethod
     def design(cls, columns: Words, attributes: NDArray[np.intp]) -> Self:
         """Codes for the given rising attributes, from every attribute's extent in `columns`."""
-        starts = np.flatnonzero(_starts_run(columns, attributes)).tolist()
-        ends = [*starts[1:], len(attributes)]
+        starts = np.empty(len(attributes), np.bool_)
+        _mark_runs(columns, attributes, np.full(columns.shape[1], ~ZERO), starts)
+        runs = list(pairwise([*np.flatnonzero(starts).tolist(), len(attributes)]))
+        width = max([8, *((end - start).bit_length() for start, end in runs)])
         # Fields fill words from the top, so that the first word to be sorted decides the most.
-        layout, back, shift = [], 0, 64
-        for start, end in zip(starts[::-1], ends[::-1], strict=False):
+        fields, back, shift, piece = [], 0, 64, 64
+        for start, end in reversed(runs):
             bits = (end - start).bit_length()
-            back, shift = (back, shift - bits) if bits <= shift else (back + 1, 64 - bits)
-            layout.append((start, end, back, shift, bits))
-        word, value = [0] * len(columns), [0] * len(columns)
-        fields = [(0, 0, 0)] * (64 * (back + 1))
-        listed = attributes.tolist()
-        for start, end, behind, shift, bits in layout:
-            lowest = (back - behind) * 64 + shift
-            fields[lowest : lowest + bits] = [(shift, (1 << bits) - 1, start)] * bits
-            for rank, attribute in enumerate(listed[start:end], 1):
-                word[attribute], value[attribute] = back - behind, rank << shift
-        return cls(*(np.array(part, np.uint64) for part in (word, value, fields, listed)))
-
-    @property
-    def words(self) -> int:
-        return len(self.fields) // 64
+            if bits > shift:
+                back, shift, piece = back + 1, 64, 64
+            if shift - bits < piece:
+                piece = max(shift - width, 0)
+            shift -= bits
+            fields.append((start, end, back, shift, piece, (1 << bits) - 1))
+        word, value = np.zeros((2, len(columns)), np.uint64)
+        pieces = np.zeros((len(runs) + len(columns) // 64, 3), np.uint64)
+        table = np.zeros((len(pieces), 1 << width), np.uint64)
+        layout = np.array(fields, np.int64).reshape(-1, 6)
+        count = _tabulate(layout, attributes, back, word, value, pieces, table)
+        return cls(word, value, back + 1, pieces[:count], table[:count])
 
     def encode(self, intents: Words) -> tuple[Words, NDArray[np.bool_]]:
         """The codes of sets, and whether each code stands for its whole set."""
@@ -61,23 +66,22 @@ class Code:
         return codes, complete
 
     def decode(self, codes: Words, intents: Words) -> None:
-        """Write the sets (concepts, words) that (concepts, code words) stand for."""
-        _decode(codes, self.fields, self.attributes, intents)
+        """Add to the sets (concepts, words) what (concepts, code words) stand for."""
+        _decode(codes, self.pieces, self.table, intents)
 
 
 @kernel()
-def _starts_run(columns: Words, attributes: NDArray[np.intp]) -> NDArray[np.bool_]:
-    starts = np.empty(len(attributes), np.bool_)
-    taken = np.empty(columns.shape[1], np.uint64)
-    taken[:] = ~ZERO
+def _mark_runs(
+    columns: Words, attributes: NDArray[np.intp], taken: Words, starts: NDArray[np.bool_]
+) -> None:
+    length = 0
     for place in range(len(attributes)):
-        column, overlap = columns[attributes[place]], ZERO
+        attribute, overlap = attributes[place], u(length == LONGEST_RUN)
         for word in range(len(taken)):
-            overlap |= taken[word] & column[word]
-        starts[place] = overlap != 0
+            overlap |= taken[word] & columns[attribute, word]
+        starts[place], length = overlap != 0, 1 if overlap else length + 1
         for word in range(len(taken)):
-            taken[word] = column[word] if overlap else taken[word] | column[word]
-    return starts
+            taken[word] = columns[attribute, word] | (ZERO if overlap else taken[word])
 
 
 @kernel()
@@ -95,21 +99,39 @@ def _encode(
 
 
 @kernel()
-def _decode(codes: Words, fields: Words, attributes: Words, intents: Words) -> None:
-    """Neighbours in lectic order share most fields, so each intent is made from the one before."""
-    for concept in range(len(codes)):
-        last = np.uint64(max(concept - 1, 0))
-        for word in range(intents.shape[1]):
-            intents[concept, word] = intents[last, word] if concept else ZERO
-        for word in range(codes.shape[1]):
-            code, before = codes[concept, word], codes[last, word] if concept else ZERO
-            changed = code ^ before
-            while changed:
-                bit = np.uint64(word * 64 + lowest_bit(changed))
-                shift, mask, first = fields[bit, 0], fields[bit, 1], fields[bit, 2]
-                changed &= ~(mask << shift)
-                for rank in (before >> shift & mask, code >> shift & mask):
-                    present = np.uint64(rank != 0)
-                    attribute = attributes[first + rank - present]
-                    flag = present << (attribute & np.uint64(63))
-                    intents[concept, attribute >> np.uint64(6)] ^= flag
+def _tabulate(
+    fields: NDArray[np.int64],
+    attributes: NDArray[np.intp],
+    last: int,
+    words: Words,
+    values: Words,
+    pieces: Words,
+    table: Words,
+) -> int:
+    """Fill the arrays of a `Code`, and return the number of its pieces."""
+    count, before = 0, -1
+    for field in range(len(fields)):
+        start, end, word = fields[field, 0], fields[field, 1], last - fields[field, 2]
+        shift, piece, mask = fields[field, 3], fields[field, 4], fields[field, 5]
+        for rank in range(end - start, 0, -1):
+            attribute = attributes[start + rank - 1]
+            words[attribute], values[attribute] = word, u(rank) << u(shift)
+            # Places in the code and in the intent only fall, so their sum shows any change.
+            now = 64 * word + piece + (attribute >> 6)
+            if now != before:
+                pieces[count, 0], pieces[count, 1], pieces[count, 2] = word, piece, attribute >> 6
+                count, before = count + 1, now
+            for content in range(table.shape[1]):
+                present = content >> shift - piece & mask == rank
+                table[count - 1, content] |= u(present) << u(attribute & 63)
+    return count
+
+
+@kernel()
+def _decode(codes: Words, pieces: Words, table: Words, intents: Words) -> None:
+    mask = u(table.shape[1] - 1)
+    for start in range(0, len(codes), 128):
+        for piece in range(len(pieces)):
+            word, shift, target = pieces[piece, 0], pieces[piece, 1], pieces[piece, 2]
+            for concept in range(u(start), u(min(start + 128, len(codes)))):
+                intents[concept, target] |= table[piece, codes[concept, word] >> shift & mask]

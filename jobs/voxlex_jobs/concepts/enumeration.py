@@ -47,7 +47,7 @@ class Concepts:
         if self.code is None:
             return self.codes[start:stop]
         codes, full = self.codes[start:stop], bitsets.everything(self.attributes)
-        intents = np.empty((len(codes), len(full)), np.uint64)
+        intents = np.zeros((len(codes), len(full)), np.uint64)
         self.code.decode(codes, intents)
         if len(codes) and self.supports[start:stop][-1] == 0:
             intents[-1] = full
@@ -137,23 +137,23 @@ class Search:
         return concepts
 
     def _run(self, index: int, parts: int, capacity: int) -> Part:
-        codes = np.empty((capacity, self.code.words), np.uint64)
-        supports = np.empty(capacity, np.int32)
+        codes = np.empty((capacity + 1, self.code.words), np.uint64)
+        supports = np.empty(capacity + 1, np.int32)
         least, width = max(self.min_support, 1), self.rows.shape[1] - 1
         if self.rows[:, -1].sum() < least:
             return Part(0, codes[:0], supports[:0])
         depths = min(len(self.rows), len(self.order)) + 2
-        word, value = self.code.word[self.order], self.code.value[self.order]
-        # Each level of a one-word search has at least one row less than the level above.
-        stack = 66 * (len(self.order) + 1) + bitsets.LANES
-        shapes = (stack, stack, (depths, 5), 32, 64 * width, width)
+        values = np.zeros((len(self.order), self.code.words), np.uint64)
+        values[np.arange(len(values)), self.code.word[self.order]] = self.code.value[self.order]
+        places = len(self.order) + bitsets.LANES + 1
+        shapes = (places, places, (64 * 64, 4), 32, 64 * width, width)
         columns = closure.Columns(*(np.zeros(shape, np.uint64) for shape in shapes))
         count, room = closure.CRAMPED, 8 * self.rows.size + 4096
         while count == closure.CRAMPED:
             arena = np.empty(room, np.uint64)
             arena[: self.rows.size] = self.rows.ravel()
             path = np.zeros((depths, self.code.words), np.uint64)
-            found = closure.Found(codes, supports, word, value, path)
+            found = closure.Found(codes, supports, values, path)
             count = closure.search(
                 arena, len(self.rows), least, index, parts, found, columns, self.limit
             )

@@ -9,6 +9,7 @@ shuffles side by side.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from math import erfc
 from typing import Self
 
@@ -17,7 +18,15 @@ from numpy.typing import ArrayLike, NDArray
 
 from voxlex.problems import InputError
 from voxlex_jobs.concepts.bitsets import Words, pack
-from voxlex_jobs.order.kernels import LANES, Indices, count_by_groups, count_by_items, find_subsets
+from voxlex_jobs.order.kernels import (
+    FEW_GROUPS,
+    LANES,
+    Indices,
+    count_by_groups,
+    count_by_items,
+    count_by_table,
+    find_subsets,
+)
 from voxlex_jobs.stats.permutations import Orders, p_value
 
 Floats = NDArray[np.float64]
@@ -86,16 +95,20 @@ class Conditional:
 
         In an order, stimulus s gets the attributes of stimulus `order[s]`.
         """
-        fixed = (self.groups, self.starts, self.below, self.itself, self.items)
+        kernel, relation = count_by_groups, (self.starts, self.below)
+        if (kinds := len(self.itself)) <= FEW_GROUPS:
+            above = np.zeros((kinds, FEW_GROUPS), np.uint32)
+            np.add.at(above, (self.below, np.repeat(np.arange(kinds), np.diff(self.starts))), 1)
+            kernel, relation = count_by_table, (above,)  # type: ignore[assignment]
+        tally = partial(kernel, self.groups, *relation, self.itself, self.items)
         # Were all ratings tied, every comparison would hold.
-        made = count_by_groups(*fixed, self.ends[-1:], orders[:1] if self.complete else orders)
+        made = tally(self.ends[-1:], orders[:1] if self.complete else orders)
         # Ranks and counts take 16 bits. A vector makes about 50 comparisons for each group summed.
-        sums = min(len(self.items), len(self.ends) * len(self.itself))
-        work = sums * (len(self.below) / len(self.itself) + 10)
-        if self.complete and len(self.items) < 2**14 and made[0] < 50 * work:
-            held = self._count_by_items(orders)
-        else:
-            held = count_by_groups(*fixed, self.ends, orders)
+        work = min(len(self.items), len(self.ends) * kinds) * (len(self.below) / kinds + 10)
+        direct = kinds > FEW_GROUPS and len(self.items) < 2**14 and made[0] < 50 * work
+        held = (
+            self._count_by_items(orders) if direct and self.complete else tally(self.ends, orders)
+        )
         return np.asarray(np.column_stack(np.broadcast_arrays(held, made)) * self.multiplicity)
 
     def _count_by_items(self, orders: Indices) -> NDArray[np.int64]:

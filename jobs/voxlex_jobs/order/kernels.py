@@ -4,13 +4,15 @@ import numpy as np
 from numpy import uint64 as u
 from numpy.typing import NDArray
 
-from voxlex_jobs.concepts.bitsets import ZERO, Words, signed
+from voxlex_jobs.concepts.bitsets import ONE, ZERO, Words, signed
 from voxlex_jobs.kernel import kernel
 
 Indices = NDArray[np.uint32]
 
 #: Shuffles that `count_by_items` compares side by side.
 LANES = 256
+#: The groups that `count_by_table` updates at once, with a few vector additions.
+FEW_GROUPS = 64
 
 
 @kernel()
@@ -67,6 +69,35 @@ def count_by_groups(
                 total += signed(tied[group]) * (signed(lower) - signed(itself[group]))
                 tied[group] = 0
             start = end
+        held[shuffle] = total
+    return held
+
+
+@kernel()
+def count_by_table(
+    groups: Indices,
+    above: Indices,
+    itself: Indices,
+    items: Indices,
+    ends: NDArray[np.int64],
+    orders: Indices,
+) -> NDArray[np.int64]:
+    """`count_by_groups` with no branch to mispredict. Group g is below h `above[g, h]` times."""
+    held = np.zeros(len(orders), np.int64)
+    beaten, met = np.empty(above.shape[1], np.uint32), np.empty(len(items), np.uint32)
+    for shuffle in range(len(orders)):
+        entered = counted = total = ZERO
+        beaten[:] = 0
+        for item in range(len(items)):
+            met[item] = groups[orders[shuffle, items[item, 0]], orders[shuffle, items[item, 1]]]
+        for end in ends:
+            while entered < u(end):
+                group, entered = met[entered], entered + ONE
+                for other in range(len(beaten)):
+                    beaten[other] += above[group, other]
+            while counted < entered:
+                group, counted = met[counted], counted + ONE
+                total += beaten[group] - itself[group]
         held[shuffle] = total
     return held
 

@@ -29,6 +29,10 @@ class Fold(NamedTuple):
     """(observation, voxel)"""
     freedom: int
 
+    def take(self, columns: Columns) -> "Fold":
+        train, test, residuals = (side[:, columns] for side in self[:3])
+        return Fold(train, test, residuals, self.freedom)
+
 
 def crossnobis(response: Floats, columns: Sequence[Columns]) -> Floats:
     """(run, stimulus, voxel) → (fold, stimulus, other). Fold r holds out run r, and uses the

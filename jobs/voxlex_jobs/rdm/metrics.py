@@ -25,7 +25,7 @@ class Products(NamedTuple):
 
     def plus(self, other: "Products") -> "Products":
         """The products over both sets of voxels."""
-        return Products(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))  # type: ignore[arg-type,operator]
+        return Products(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))  # type: ignore[operator]
 
 
 def products(left: Floats, right: Floats) -> Products:

@@ -39,8 +39,9 @@ def whitened_products(
     width = round_up(round_up(stimuli, TILE_ROWS), LANES)
     work = aligned_zeros((most + 2 * TILE_ROWS, round_up(most, LANES) + 2 * width), np.float64)
     out, shrinkage = np.empty((len(sets), width, width)), np.empty(len(sets))
-    given = (np.ascontiguousarray(array, np.float64) for array in (gram, left, right, moments))
-    _products(*given, np.ascontiguousarray(sets, np.int32), n, freedom, work, out, shrinkage)
+    gram, left, right, sums = (np.ascontiguousarray(x, float) for x in (gram, left, right, moments))
+    rows = np.ascontiguousarray(sets, np.int32)
+    _products(gram, left, right, sums, rows, n, freedom, work, out, shrinkage)
     return out[:, :stimuli, :stimuli], shrinkage
 
 

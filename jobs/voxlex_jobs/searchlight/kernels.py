@@ -17,9 +17,9 @@ Floats = NDArray[Any]
 
 METRICS = ("correlation", "cosine", "euclidean", "crossnobis")
 _CORRELATION, _COSINE, _EUCLIDEAN, _CROSSNOBIS = range(len(METRICS))
-_angular, _euclidean, _crossnobis = map(
-    kernel(inline="always"), (metrics.angular, metrics.euclidean, metrics.crossnobis)
-)
+_angular = kernel(inline="always")(metrics.angular)
+_euclidean = kernel(inline="always")(metrics.euclidean)
+_crossnobis = kernel(inline="always")(metrics.crossnobis)
 
 
 @kernel()

@@ -112,16 +112,12 @@ def _whitened(
         voxels = inside.sum(axis=1)
         inside[voxels < least] = voxels[voxels < least] = 0
         train, test, z, freedom = crossnobis.split(nearby, run)
+        fold = crossnobis.Fold(train[rows], test[rows], z, freedom)
         # A voxel × voxel covariance is dear for large spheres, unless residuals are as many.
         if spheres.shape[1] <= max(2 * len(z), 256):
-            fold = crossnobis.Fold(train[rows], test[rows], z, freedom)
             products = crossnobis.subset_products(fold, np.where(inside, places, -1))
         else:
-            sides = train[rows], test[rows], z
-            folds = (
-                crossnobis.Fold(*(side[:, own[has]] for side in sides), freedom)
-                for own, has in zip(places, inside, strict=True)
-            )
-            products = np.stack([crossnobis.fold_products(fold) for fold in folds])
+            each = (fold.take(own[has]) for own, has in zip(places, inside, strict=True))
+            products = np.stack([crossnobis.fold_products(own) for own in each])
         add_crossnobis(products, voxels, pairs.astype(np.uint32, order="C"), sums)
     return np.asarray(sums[0] / np.where(sums[1] > 0, sums[1], np.nan))
