@@ -18,7 +18,7 @@ from harness import CORES, Table
 from voxlex_jobs.glm.design import design_matrix
 from voxlex_jobs.glm.fit import fit_glm
 from voxlex_jobs.rdm import distances
-from voxlex_jobs.rdm.noise import of_sides
+from voxlex_jobs.rdm.noise import of_sample
 from voxlex_jobs.rdm.options import RdmOptions
 from voxlex_jobs.rsa.bootstrap import bootstrap
 from voxlex_jobs.rsa.effects import choose_effects
@@ -26,7 +26,7 @@ from voxlex_jobs.rsa.models import feature_distances
 from voxlex_jobs.rsa.permutation import PermutationTest
 from voxlex_jobs.rsa.similarity import compare, to_pairs
 from voxlex_jobs.rsa.subjects import Resampled, interval, sign_flip_test
-from voxlex_jobs.selection.rule import Rule, Stage, union
+from voxlex_jobs.selection.rule import Rule, Stage
 
 ALPHA, PERMUTATIONS = 0.05, 199
 STIMULI, SUBJECTS, FEATURES = 40, 9, 30
@@ -150,12 +150,9 @@ def one_subject(data, rule, metric):
     """The default RDM and its shared noise, and the RDM of the averaged runs."""
     method = RdmOptions(metric=metric).settled(len(data))
     (columns,) = rule.apply(data, distances.holdout(method, len(data))).values()
-    needed = union(*columns)
-    chosen, columns = data[:, :, needed], [np.searchsorted(needed, own) for own in columns]
-    sides = zip(*distances.sides(chosen, method), columns, strict=True)
     squares = [
-        distances.selected_rdm(chosen, columns, method),
-        of_sides((train[:, own], test[:, own]) for train, test, own in sides),
+        distances.selected_rdm(data, columns, method),
+        of_sample(data, dict(enumerate(columns)), method),
         distances.rdm(data, runs="average", rule=rule),
     ]
     return to_pairs(np.array(squares))

@@ -305,7 +305,7 @@ def test_a_model_of_other_stimuli_is_refused_by_check(run, tmp_path):
 def test_a_subject_with_few_pairs_does_not_shrink_the_study(run, tmp_path):
     brain = BRAIN.copy()
     brain[4, 0, 11:] = np.nan
-    with pytest.raises(RunError, match=r"subject 4.*pairwise"):
+    with pytest.raises(InputError, match=r"subject 4.*pairwise"):
         run(study(tmp_path / "data", brain))
 
 

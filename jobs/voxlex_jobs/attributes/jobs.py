@@ -1,22 +1,23 @@
 """`attributes.vbem`, `attributes.threshold`, `attributes.pca` and `attributes.nmf`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field, PlainValidator, WithJsonSchema
 
-from voxlex.job import Cost, Facts, Job, Output, Unit
+from voxlex.job import Cost, Facts, Output, Unit
 from voxlex.problems import InputError, note, some
 from voxlex.tasks import Tasks
+from voxlex_jobs.attributes.baselines import Decomposition
 from voxlex_jobs.attributes.choice import Attributes, Fit, Learner, Split, Splits
 from voxlex_jobs.attributes.output import context_output
 from voxlex_jobs.citations import ENDRES
 from voxlex_jobs.concepts.context import context_facts
 from voxlex_jobs.patterns.arrays import Columns, Floats
 from voxlex_jobs.patterns.load import Patterns
-from voxlex_jobs.selection.access import PatternsInput, open_subject, subject_facts
+from voxlex_jobs.selection.access import PatternsInput, SubjectJob, open_subject, subject_facts
 from voxlex_jobs.selection.holdout import Holdout
 from voxlex_jobs.selection.rule import Chosen
 
@@ -41,13 +42,14 @@ _SCHEMA = WithJsonSchema({"type": ["integer", "array"], "items": {"type": "integ
 Counts = Annotated[list[int], _counts(MAX_ATTRIBUTES), _SCHEMA]
 
 
-class Learn(Job):
+class Learn(SubjectJob):
     """What the ways of learning attributes share."""
 
     gives = "context"
     citations = (ENDRES,)
     #: How attributes were found, as it follows "Binary attributes were".
     described: ClassVar[str]
+    method: ClassVar[Literal["vbem"] | Decomposition]
 
     patterns: PatternsInput
     """The responses. A selection is made again without the runs that each fold holds out."""
@@ -63,15 +65,11 @@ class Learn(Job):
 
     @property
     def learner(self) -> Learner:
-        raise NotImplementedError
+        return Learner(self.method, self.baseline)
 
     def counts(self, voxels: int, patterns: int) -> list[int]:
         """The counts to fit in a region. There are no more components than voxels or patterns."""
         return sorted({min(count, voxels, patterns) for count in self.attributes})
-
-    def plan(self) -> Iterator[Unit]:
-        for own in self.patterns.by("subject"):
-            yield self.unit({"subject": own.labels["subject"]}, patterns=own)
 
     def check(self, unit: Unit) -> Facts:
         facts = subject_facts(self.patterns)
@@ -197,6 +195,7 @@ class Vbem(Learn):
 
     version = 1
     described = "learned by variational Bayesian EM"
+    method = "vbem"
 
     noise: Literal["shared", "independent"] = "shared"
     """`"shared"` allows for noise that voxels have in common, which it estimates from repeats of
@@ -212,7 +211,7 @@ class Vbem(Learn):
 
     @property
     def learner(self) -> Learner:
-        return Learner("vbem", self.baseline, self.noise, self.search, self.score, self.seed)
+        return Learner(self.method, self.baseline, self.noise, self.search, self.score, self.seed)
 
     def counts(self, voxels: int, patterns: int) -> list[int]:
         return self.attributes
@@ -226,14 +225,11 @@ class Threshold(Learn):
 
     version = 1
     described = "made by maximally informative thresholds on single voxels"
+    method = "threshold"
 
     attributes: Annotated[list[int], _counts(MAX_THRESHOLDS), _SCHEMA] = Field([MAX_THRESHOLDS])
     """How many voxels become attributes, the most informative first, or counts to choose from. A
     region with fewer voxels uses them all."""
-
-    @property
-    def learner(self) -> Learner:
-        return Learner("threshold", self.baseline)
 
     def counts(self, voxels: int, patterns: int) -> list[int]:
         return sorted({min(count, voxels) for count in self.attributes})
@@ -244,10 +240,7 @@ class Pca(Learn):
 
     version = 1
     described = "made by maximally informative thresholds on principal components"
-
-    @property
-    def learner(self) -> Learner:
-        return Learner("pca", self.baseline)
+    method = "pca"
 
 
 class Nmf(Learn):
@@ -255,7 +248,4 @@ class Nmf(Learn):
 
     version = 1
     described = "made by maximally informative thresholds on non-negative matrix factors"
-
-    @property
-    def learner(self) -> Learner:
-        return Learner("nmf", self.baseline)
+    method = "nmf"

@@ -1,11 +1,11 @@
 """The `encode` job: its parameters, its checks and its graph."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 from pydantic import Field
 
-from voxlex.job import Cost, Job, Output, Unit
+from voxlex.job import Cost, Output, Unit
 from voxlex.parameters import Takes
 from voxlex.problems import InputError
 from voxlex.results import Results
@@ -18,7 +18,7 @@ from voxlex_jobs.encoding.ridge import PENALTIES
 from voxlex_jobs.patterns.load import BLOCK_BYTES
 from voxlex_jobs.rdm.folds import Standardize
 from voxlex_jobs.rsa.blocks import check_blocks
-from voxlex_jobs.selection.access import PatternsInput, open_subject, subject_facts
+from voxlex_jobs.selection.access import PatternsInput, SubjectJob, open_subject, subject_facts
 
 #: How many held-out pairs one task selects voxels for.
 PAIRS_PER_TASK = 256
@@ -26,7 +26,7 @@ PAIRS_PER_TASK = 256
 Features = Annotated[Results, Takes("features", "vectors")]
 
 
-class Encode(Job):
+class Encode(SubjectJob):
     """Predict each voxel's responses from the stimuli's features, by ridge regression.
 
     Gives Mitchell's leave-two-out accuracy for each region, with a permutation p, and a map of each
@@ -91,10 +91,6 @@ class Encode(Job):
         if isinstance(self.features, dict):
             return dict(sorted(self.features.items()))
         return {"features": self.features}
-
-    def plan(self) -> Iterator[Unit]:
-        for own in self.patterns.by("subject"):
-            yield self.unit({"subject": own.labels["subject"]}, patterns=own)
 
     def check(self, unit: Unit) -> dict[str, Any]:
         facts = subject_facts(self.patterns)

@@ -25,7 +25,7 @@ def round_up(size: int, multiple: int) -> int:
     return -(-size // multiple) * multiple
 
 
-def aligned_zeros(shape: tuple[int, ...], dtype: type[np.floating]) -> NDArray[Any]:
+def aligned_zeros(shape: tuple[int, ...], dtype: type[np.number]) -> NDArray[Any]:
     """Zeros that start on a cache line, so that no row of a tile straddles two."""
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
     raw = np.zeros(size + TILE_BYTES, np.uint8)

@@ -65,9 +65,7 @@ def value_slices(
     return figure
 
 
-def selection_slices(
-    selected: Mapping[str, ArrayLike], voxels: ArrayLike, grid: Grid, *, title: str = ""
-) -> Figure:
+def selection_slices(selected: Mapping[str, ArrayLike], voxels: ArrayLike, grid: Grid) -> Figure:
     """One row of slices with a colour for each named set of voxels, (voxel,) of bool.
 
     Where sets overlap, the first is drawn.
@@ -76,7 +74,7 @@ def selection_slices(
     palette = colormaps["tab10" if len(names) <= 10 else "tab20"]
     owner = np.where(sets.any(axis=0), sets.argmax(axis=0) % palette.N, np.nan)
     slicer = _Slicer(voxels, grid)
-    figure, panels = slicer.draw([""], np.asarray(sets.any(axis=0), float)[None], title)
+    figure, panels = slicer.draw([""], np.asarray(sets.any(axis=0), float)[None], "")
     for axes, _, cut in panels:
         slicer.paint(axes, owner, cut, cmap=palette, norm=Normalize(-0.5, palette.N - 0.5))
     if len(names) <= palette.N:

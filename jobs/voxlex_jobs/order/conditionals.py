@@ -18,6 +18,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from voxlex.problems import InputError
 from voxlex_jobs.concepts.bitsets import Words, pack
+from voxlex_jobs.kernels.tiles import aligned_zeros, round_up
 from voxlex_jobs.order.kernels import (
     FEW_GROUPS,
     LANES,
@@ -97,9 +98,9 @@ class Conditional:
         """
         kernel, relation = count_by_groups, (self.starts, self.below)
         if (kinds := len(self.itself)) <= FEW_GROUPS:
-            above = np.zeros((kinds, FEW_GROUPS), np.uint32)
+            above = aligned_zeros((kinds + 1, round_up(kinds, 16)), np.uint32)
             np.add.at(above, (self.below, np.repeat(np.arange(kinds), np.diff(self.starts))), 1)
-            kernel, relation = count_by_table, (above,)  # type: ignore[assignment]
+            kernel, relation = count_by_table, (above, above[-1])  # type: ignore[assignment]
         tally = partial(kernel, self.groups, *relation, self.itself, self.items)
         # Were all ratings tied, every comparison would hold.
         made = tally(self.ends[-1:], orders[:1] if self.complete else orders)

@@ -17,7 +17,15 @@ from voxlex.tasks import Tasks
 from voxlex_jobs.citations import ENDRES
 from voxlex_jobs.concepts.context import ContextInput, chosen_counts, fitted_counts, read_cells
 from voxlex_jobs.inputs.labels import match_labels, natural_sorted
-from voxlex_jobs.rsa.models import LEAST_STIMULI, Model
+from voxlex_jobs.rsa.models import (
+    LEAST_STIMULI,
+    Model,
+    check_models,
+    load_models,
+    mean_ratings,
+    model_names,
+)
+from voxlex_jobs.rsa.similarity import to_square
 
 if TYPE_CHECKING:
     from voxlex_jobs.order.conditionals import Conditional
@@ -62,8 +70,6 @@ class OrderTest(Job):
             yield self.unit(own.labels, context=own)
 
     def check(self, unit: Unit) -> Facts:
-        from voxlex_jobs.rsa.models import check_models, model_names
-
         facts = self.context.one().facts
         if facts["objects"] > MAX_STIMULI:
             raise InputError(
@@ -104,14 +110,8 @@ class OrderTest(Job):
                 items = context.sizes["object"] ** (2 if test == "similarity" else 1)
                 spans = blocks(self.permutations + 1, max(TASK_ITEMS // items, 128))
                 for count in fitted_counts(context, region):
-                    rows.append(
-                        {
-                            "region": name,
-                            "test": test,
-                            "k": count,
-                            "chosen": count == chosen[region],
-                        }
-                    )
+                    row = {"region": name, "test": test, "k": count}
+                    rows.append(row | {"chosen": count == chosen[region]})
                     # With nothing found there is no order, though the fits to noise are kept.
                     used = count if chosen[region] else 0
                     conditional = tasks.add(self._conditional, region, used, rated[test])
@@ -124,31 +124,23 @@ class OrderTest(Job):
 
     def _ratings(self, test: str) -> Rated:
         """Stimuli are taken in natural order, so that no file's order changes the shuffles."""
-        from voxlex_jobs.rsa.models import load_models
-
         objects, results = self.context.one().read("object").tolist(), self._tests()[test]
         stimuli = natural_sorted(objects)
         places = match_labels(stimuli, objects)
         if test == "similarity":
             models = load_models({test: results}, stimuli)
-            square = np.zeros((len(models.stimuli),) * 2)
-            square[np.triu_indices(len(square), 1)] = -models.distances[0]
-            return places[models.positions], square + square.T
+            return places[models.positions], to_square(-models.distances[0])
 
-        result = results.one()
-        rows, ratings = match_labels(result.read("first").tolist(), stimuli), result.read("rating")
-        usable = (rows >= 0) & ~np.isnan(ratings)
-        times = np.bincount(rows[usable], minlength=len(stimuli))
-        if (times > 0).sum() < LEAST_STIMULI:
+        ratings = mean_ratings(results.one(), stimuli)
+        if (rated := ~np.isnan(ratings)).sum() < LEAST_STIMULI:
             raise InputError(
                 f"Fewer than {LEAST_STIMULI} of the context's objects have a familiarity rating. "
                 "Check that both files name them alike.",
                 topic="no shared stimuli",
             )
-        if lacking := [stimuli[place] for place in np.flatnonzero(times == 0)]:
+        if lacking := [stimuli[place] for place in np.flatnonzero(~rated)]:
             note("dropped stimuli", f"These have no familiarity rating: {some(lacking)}.")
-        sums = np.bincount(rows[usable], ratings[usable], len(stimuli))
-        return places[times > 0], sums[times > 0] / times[times > 0]
+        return places[rated], ratings[rated]
 
     def _conditional(self, region: int, count: int, rated: Rated) -> "Conditional | None":
         from voxlex_jobs.order.conditionals import Conditional

@@ -77,14 +77,18 @@ def count_by_groups(
 def count_by_table(
     groups: Indices,
     above: Indices,
+    beaten: Indices,
     itself: Indices,
     items: Indices,
     ends: NDArray[np.int64],
     orders: Indices,
 ) -> NDArray[np.int64]:
-    """`count_by_groups` with no branch to mispredict. Group g is below h `above[g, h]` times."""
+    """`count_by_groups` with no branch to mispredict, for few groups.
+
+    Group g is below h `above[g, h]` times. `beaten` is scratch space for one such row.
+    """
     held = np.zeros(len(orders), np.int64)
-    beaten, met = np.empty(above.shape[1], np.uint32), np.empty(len(items), np.uint32)
+    met = np.empty(len(items), np.uint32)
     for shuffle in range(len(orders)):
         entered = counted = total = ZERO
         beaten[:] = 0

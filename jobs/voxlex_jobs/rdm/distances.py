@@ -30,9 +30,7 @@ def rdm(
     options = RdmOptions(metric=metric, runs=runs, standardize=standardize, noise=noise)
     method = options.settled(len(response), least_runs=rule.least_runs)
     (columns,) = rule.apply(response, holdout(method, len(response))).values()
-    needed = union(*columns)
-    response = response if len(needed) == response.shape[2] else response[:, :, needed]
-    return hollow(selected_rdm(response, [np.searchsorted(needed, c) for c in columns], method))
+    return hollow(selected_rdm(response, columns, method))
 
 
 def holdout(method: Method, n_runs: int) -> Holdout:
@@ -42,6 +40,8 @@ def holdout(method: Method, n_runs: int) -> Holdout:
 
 def selected_rdm(response: Floats, columns: Sequence[Columns], method: Method) -> Floats:
     """The `symmetric_mean` of folds, of which fold f uses the voxels `columns[f]`."""
+    if len(needed := union(*columns)) < response.shape[2]:
+        response, columns = response[:, :, needed], [np.searchsorted(needed, c) for c in columns]
     if method.noise != "shrinkage":
         return finish([fold_products(*sides(response, method), columns)], method)
     from voxlex_jobs.rdm.crossnobis import crossnobis

@@ -1,13 +1,14 @@
 """The `rdm` job, and how it splits a subject into tasks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from voxlex.job import Cost, Job, Output, Unit
+from voxlex.job import Cost, Output, Unit
 from voxlex.parameters import File
 from voxlex.problems import InputError, note
+from voxlex.results import Results
 from voxlex.store import blocks as slices
 from voxlex.tasks import Tasks
 from voxlex_jobs.patterns.arrays import Columns, Floats
@@ -17,7 +18,7 @@ from voxlex_jobs.rdm.folds import combine, discriminability, hollow
 from voxlex_jobs.rdm.kind import rdm_facts, rdms_output
 from voxlex_jobs.rdm.metrics import Products, crossnobis_distances
 from voxlex_jobs.rdm.options import Method, RdmOptions
-from voxlex_jobs.selection.access import PatternsInput, Subject, open_subject, subject_facts
+from voxlex_jobs.selection.access import Subject, SubjectJob, open_subject, subject_facts
 from voxlex_jobs.selection.rule import Chosen, union
 
 #: The most entries in a subject's matrices over all regions and folds: 4 GB of them.
@@ -28,7 +29,7 @@ MAX_SYSTEM = 10_000
 MAX_TASKS = 16
 
 
-class Rdm(RdmOptions, Job):
+class Rdm(RdmOptions, SubjectJob):
     """The distance between the patterns of every two stimuli, for each subject and region.
 
     By default each run is compared with the mean of the others. Given a selection, its voxels are
@@ -42,16 +43,9 @@ class Rdm(RdmOptions, Job):
         "pattern analysis. NeuroImage, 137, 188–200.",
     )
 
-    patterns: PatternsInput
-    """The responses, or a selection of their voxels."""
-
     categories: File | None = None
     """A table with the columns `stimulus` and `category`, to order and colour the figures.
     Patterns from `read.mitchell` bring their own."""
-
-    def plan(self) -> Iterator[Unit]:
-        for own in self.patterns.by("subject"):
-            yield self.unit({"subject": own.labels["subject"]}, patterns=own)
 
     def check(self, unit: Unit) -> dict[str, Any]:
         facts = subject_facts(self.patterns)
@@ -96,14 +90,19 @@ class Rdm(RdmOptions, Job):
         return Cost(0.05 + seconds, 10 * min(size, BLOCK_BYTES) + 3 * runs * matrices, matrices)
 
     def graph(self, unit: Unit, tasks: Tasks) -> Output:
+        facts, categories = subject_facts(self.patterns), unit.facts["categories"]
+        method = self.settled(len(facts.runs), least_runs=facts.least_runs)
+        column = 4 * len(facts.runs) * len(facts.stimuli)
+        if _fits(column * max(facts.regions.values())) and column * facts.voxels <= 2 * BLOCK_BYTES:
+            return tasks.add(_at_once, self.patterns, method, categories)
         subject = open_subject(self.patterns)
-        patterns = subject.patterns
-        method = self.settled(len(patterns.runs), least_runs=subject.rule.least_runs)
-        chosen = subject.add_choose(tasks, distances.holdout(method, len(patterns.runs)))
+        chosen = subject.add_choose(tasks, distances.holdout(method, len(facts.runs)))
         add = _add_shrinkage if method.noise == "shrinkage" else _add_products
         matrices = add(tasks, subject, chosen, method)
-        shared = tasks.add(_noise, patterns, chosen, method) if method.runs == "cross" else None
-        return tasks.add(_output, subject, method, matrices, shared, unit.facts["categories"])
+        shared = (
+            tasks.add(_noise, subject.patterns, chosen, method) if method.runs == "cross" else []
+        )
+        return tasks.add(_output, subject, method, matrices, shared, categories)
 
     def _categories(self, stimuli: Sequence[str]) -> dict[str, str]:
         if self.categories is None:
@@ -111,6 +110,23 @@ class Rdm(RdmOptions, Job):
         from voxlex_jobs.patterns.categories import read_categories
 
         return read_categories(self.categories, stimuli)
+
+
+def _fits(size: int) -> bool:
+    """Whether a region of this many bytes can be held whole, with all its folds' selections."""
+    return size <= BLOCK_BYTES // 4
+
+
+def _at_once(results: Results, method: Method, categories: dict[str, str]) -> Output:
+    """A subject who fits in memory is read once. A larger one is read again for each stage."""
+    subject = open_subject(results)
+    response = subject.patterns.read()
+    folds = distances.holdout(method, len(response))
+    chosen = subject.rule.apply(response, folds, screen=False).values()
+    matrices = [distances.selected_rdm(response, own, method) for own in chosen]
+    samples = map(noise.sample, chosen if method.runs == "cross" else [])
+    shared = [noise.of_sample(response, sample, method) for sample in samples]
+    return _output(subject, method, matrices, shared, categories)
 
 
 def _add_products(tasks: Tasks, subject: Subject, chosen: Chosen, method: Method) -> list[Floats]:
@@ -152,8 +168,7 @@ def _add_shrinkage(tasks: Tasks, subject: Subject, chosen: Chosen, method: Metho
     """A task for each region, or for each of its folds where it is too large to hold whole."""
     patterns, matrices = subject.patterns, []
     for region, columns in subject.selected().items():
-        # The folds' selections differ, and together hold a few times as many voxels as one.
-        if 4 * patterns.present.size * len(columns) <= BLOCK_BYTES // 4:
+        if _fits(4 * patterns.present.size * len(columns)):
             matrices.append(tasks.add(_small_region, patterns, chosen, region, method))
         else:
             runs = range(len(patterns.runs))
@@ -187,7 +202,7 @@ def _combine(folds: Sequence[Floats]) -> Floats:
     return combine(np.stack(folds))
 
 
-def _noise(patterns: Patterns, chosen: Chosen, method: Method) -> Floats:
+def _noise(patterns: Patterns, chosen: Chosen, method: Method) -> list[Floats]:
     """Each region's `noise.shared_noise`. Regions are read together while they fit in a block."""
     samples = [noise.sample(folds) for folds in chosen.values()]
     needs = [union(*sample.values()) for sample in samples]
@@ -196,10 +211,10 @@ def _noise(patterns: Patterns, chosen: Chosen, method: Method) -> Floats:
     for group in slices(len(needs), together):
         read = union(*needs[group])
         response = patterns.read(read)
-        for sample, needed in zip(samples[group], needs[group], strict=True):
-            sides = distances.sides(response[:, :, _within(needed, read)], method)
-            result.append(noise.of_sample(*sides, sample, needed))
-    return np.stack(result)
+        for sample in samples[group]:
+            folds = {fold: _within(columns, read) for fold, columns in sample.items()}
+            result.append(noise.of_sample(response, folds, method))
+    return result
 
 
 def _within(columns: Columns, block: Columns) -> Columns:
@@ -214,7 +229,7 @@ def _output(
     subject: Subject,
     method: Method,
     matrices: Sequence[Floats],
-    shared: Floats | None,
+    shared: Sequence[Floats],
     categories: dict[str, str],
 ) -> Output:
     patterns = subject.patterns
@@ -246,7 +261,7 @@ def _output(
         hollow(distance),
         stimuli=patterns.stimuli,
         regions=subject.regions,
-        noise=shared,
+        noise=np.stack(shared) if shared else None,
         categories=categories or patterns.categories,
         attrs=method._asdict(),
         metrics=metrics,

@@ -92,9 +92,9 @@ class RdmsKind(Kind):
 RDMS = RdmsKind()
 
 
-def rdm_facts(*, stimuli: Sequence[str], regions: Sequence[str] | None = None) -> dict[str, Any]:
-    """What `check` returns for a unit of rdms. A unit labelled by its region needs no `regions`."""
-    return {"stimuli": list(stimuli), "regions": None if regions is None else list(regions)}
+def rdm_facts(*, stimuli: Sequence[str], regions: Sequence[str], gaps: int = 0) -> dict[str, Any]:
+    """What `check` returns for a unit of rdms. `gaps` counts the pairs known to be missing."""
+    return {"stimuli": list(stimuli), "regions": list(regions), "gaps": gaps}
 
 
 def regions_of(result: Result) -> list[str]:

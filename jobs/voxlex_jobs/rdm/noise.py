@@ -4,12 +4,14 @@ Comparing across runs keeps it out of a distance's mean, but not out of its erro
 size to keep a permutation test at its level.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from voxlex_jobs.patterns.arrays import Columns, Floats
-from voxlex_jobs.rdm.folds import Standardize, fold_patterns, hollow
+from voxlex_jobs.rdm import distances
+from voxlex_jobs.rdm.folds import Standardize, hollow
+from voxlex_jobs.rdm.options import Method
 from voxlex_jobs.selection.holdout import Holdout
 from voxlex_jobs.selection.rule import Rule, union
 
@@ -25,10 +27,7 @@ def shared_noise(
     (run, stimulus, voxel) → (stimulus, other). `rule` selects the voxels of one region.
     """
     (columns,) = (rule or Rule()).apply(response, Holdout.of_runs(range(len(response)))).values()
-    folds = sample(columns)
-    needed = union(*folds.values())
-    train, test = fold_patterns(response[:, :, needed], runs="cross", standardize=standardize)
-    return of_sample(train, test, folds, needed)
+    return of_sample(response, sample(columns), Method("correlation", "cross", standardize, "none"))
 
 
 def sample(columns: Sequence[Columns]) -> dict[int, Columns]:
@@ -37,20 +36,16 @@ def sample(columns: Sequence[Columns]) -> dict[int, Columns]:
     return {fold: columns[fold][_spaced(len(columns[fold]), MOST_VOXELS)] for fold in folds}
 
 
-def of_sample(train: Floats, test: Floats, folds: dict[int, Columns], read: Columns) -> Floats:
-    """`shared_noise` of a `sample`, given the `fold_patterns` of the columns `read`."""
-    places = {fold: np.searchsorted(read, columns) for fold, columns in folds.items()}
-    return of_sides((train[fold][:, at], test[fold][:, at]) for fold, at in places.items())
-
-
-def of_sides(folds: Iterable[tuple[Floats, Floats]]) -> Floats:
-    """`shared_noise` from each fold's training and test patterns (stimulus, voxel).
+def of_sample(response: Floats, folds: dict[int, Columns], method: Method) -> Floats:
+    """`shared_noise` of a `sample` of the columns of `response`.
 
     A side's noise is what it holds and the other side does not. Selecting voxels favours shared
     noise on the training side, so the two are estimated apart.
     """
-    covariances: Floats = np.zeros(())
-    for sides in folds:
+    needed, covariances = union(*folds.values()), np.zeros(())
+    both_sides = distances.sides(response[:, :, needed], method)
+    for fold, columns in folds.items():
+        sides = [side[fold][:, np.searchsorted(needed, columns)] for side in both_sides]
         a, b = (np.nan_to_num(x - x.sum(axis=1, keepdims=True) / max(x.shape[1], 1)) for x in sides)
         both = a.any(axis=1, keepdims=True) & b.any(axis=1, keepdims=True)
         a, b = a * both, b * both

@@ -45,10 +45,11 @@ class ReadRdms(Job):
             yield found if isinstance(found, InputError) else self.unit(found[0], files=[found[1]])
 
     def check(self, unit: Unit) -> Facts:
-        stimuli, _ = read_rdm(self.files[0], scale=self.scale)
+        stimuli, distance = read_rdm(self.files[0], scale=self.scale)
         if self.categories:
             read_categories(self.categories, stimuli)
-        return rdm_facts(stimuli=stimuli, regions=[str(unit.labels["region"])])
+        gaps = int(np.isnan(distance).sum()) // 2
+        return rdm_facts(stimuli=stimuli, regions=[str(unit.labels["region"])], gaps=gaps)
 
     def compute(self, unit: Unit) -> Output:
         stimuli, distance = read_rdm(self.files[0], scale=self.scale)

@@ -11,9 +11,11 @@ from voxlex_jobs.features.load import covered_stimuli, look_up
 
 
 def check_blocks(blocks: Results, stimuli: Sequence[str]) -> None:
-    """Refuse stimuli that have no row. The rows' values are not known until they are computed."""
+    """Refuse stimuli that have no row, and a table in which no two rows are alike."""
     covered = set(covered_stimuli(blocks, stimuli))
     _refuse([label for label in stimuli if label not in covered])
+    if (facts := blocks.one().facts).get("stimuli"):
+        _require_shared(facts.get("distinct"), len(facts["stimuli"]))
 
 
 def load_blocks(blocks: Results, stimuli: Sequence[str]) -> NDArray[np.intp]:
@@ -21,13 +23,17 @@ def load_blocks(blocks: Results, stimuli: Sequence[str]) -> NDArray[np.intp]:
     features = look_up(blocks.one(), stimuli)
     _refuse([stimuli[n] for n in np.flatnonzero(np.isnan(features).any(axis=1)).tolist()])
     distinct, numbers = np.unique(features, axis=0, return_inverse=True)
-    if len(distinct) == len(features):
+    _require_shared(len(distinct), len(features))
+    return numbers
+
+
+def _require_shared(distinct: int | None, stimuli: int) -> None:
+    if distinct == stimuli:
         raise InputError(
             "blocks puts each stimulus in a block of its own, so none can be permuted. Read "
             'only the column that names the block, as in columns = ["category"].',
             topic="no block",
         )
-    return numbers
 
 
 def _refuse(absent: Sequence[str]) -> None:

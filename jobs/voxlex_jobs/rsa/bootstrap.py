@@ -18,6 +18,7 @@ from voxlex_jobs.rsa.similarity import (
     by_gaps,
     centred,
     count_stimuli,
+    norms,
     partial_correlation,
 )
 from voxlex_jobs.stats.permutations import Bootstrap
@@ -82,10 +83,9 @@ def _weighted_correlations(
         """With each model (draw, model), and the length of `values` (draw)."""
         cross, squares = np.zeros((len(y), len(count))), np.zeros(len(count))
         _accumulate(weights, values, y, cross, squares, np.empty(len(count)))
-        spread = (count**3 - count) / 12 if method == "rho-a" else squares
         # A draw can leave an RDM constant, which for Pearson shows only up to rounding.
         varies = squares > 1e-20 * np.abs(values[:, 0]).max() ** 2
-        return cross.T, np.sqrt(np.where(varies, spread, np.nan))
+        return cross.T, norms(squares * varies, count, method=method)
 
     for model, out in zip(models, y, strict=True):
         centre(model, out)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from voxlex_jobs.kernel import kernel
-from voxlex_jobs.rsa.similarity import Floats, Method
+from voxlex_jobs.rsa.similarity import Floats, Method, norms
 from voxlex_jobs.stats.ranks import centre_into, dot, rank_scratch
 
 
@@ -35,9 +35,7 @@ def gapped_correlations(
     scores, resting, models = map(np.ascontiguousarray, (scores, resting, models))
     room = np.empty((size + 1, pairs)), np.empty(pairs, np.uint32), *rank_scratch(pairs, np.float64)
     _grams(moving, scores, resting, models, moved, method != "pearson", *room, gram, counts)
-    squares = np.diagonal(gram, axis1=2, axis2=3)
-    spread = (counts**3 - counts) / 12 if method == "rho-a" else squares
-    length = np.sqrt(np.where((squares > 0) & (counts >= 3), spread, np.nan))
+    length = norms(np.diagonal(gram, axis1=2, axis2=3) * (counts >= 3), counts, method=method)
     return np.asarray(gram / length[..., :, None] / length[..., None, :])
 
 

@@ -120,7 +120,9 @@ class Rsa(Job):
             used = np.isin(shown, stimuli)
             counts = np.array([[used[own].sum()] for own in rows])
             owners = [str(result.labels.get("subject", "")) for result in self.brain]
-            refuse_sparse_subjects(owners, counts * (counts - 1) // 2)
+            # Which pairs are missing is not known, so they count only if no stimulus is dropped.
+            gaps = np.array([[result.facts.get("gaps", 0) * used.all()] for result in self.brain])
+            refuse_sparse_subjects(owners, counts * (counts - 1) // 2 - gaps)
         if self.shuffle == "pairs":
             note(
                 "pair shuffle",

@@ -153,8 +153,8 @@ def _square(name: str, source: _Source, stimuli: Sequence[str]) -> Floats:
     return _keep_ties(present_mean(np.stack(squares)))
 
 
-def _rated(result: Result, stimuli: Sequence[str]) -> Floats:
-    """A pair's mean rating as a distance, or the difference between two stimuli's own ratings."""
+def mean_ratings(result: Result, stimuli: Sequence[str]) -> Floats:
+    """The mean rating of each stimulus, or of each pair in either order, or NaN."""
     size, rating = len(stimuli), result.read("rating").astype(np.float64)
     sides = [result.read(side).tolist() for side in ("first", "second") if side in result]
     places = match_labels([label for side in sides for label in side], stimuli)
@@ -163,11 +163,16 @@ def _rated(result: Result, stimuli: Sequence[str]) -> Floats:
     total, count = np.zeros((2, *[size] * len(sides)))
     np.add.at(total, tuple(places[:, usable]), rating[usable])
     np.add.at(count, tuple(places[:, usable]), 1)
-    mean = (total + total.T) / np.where(count + count.T > 0, count + count.T, np.nan)
-    if len(sides) == 1:
+    return np.asarray((total + total.T) / np.where(count + count.T > 0, count + count.T, np.nan))
+
+
+def _rated(result: Result, stimuli: Sequence[str]) -> Floats:
+    """A pair's mean rating as a distance, or the difference between two stimuli's own ratings."""
+    mean = mean_ratings(result, stimuli)
+    if mean.ndim == 1:
         return feature_distances(mean[:, None])
     similar = result.attrs["scale"] == "similarity"
-    return np.asarray(rating[usable].max(initial=0) - mean if similar else mean)
+    return np.asarray(np.fmax.reduce(mean, axis=None, initial=0) - mean if similar else mean)
 
 
 def _keep_ties(values: Floats, *, scale: float | None = None) -> Floats:

@@ -10,7 +10,7 @@ from voxlex.problems import note, some
 from voxlex_jobs.rsa.brain import Design
 from voxlex_jobs.rsa.effects import Effects
 from voxlex_jobs.rsa.permutation import PermutationTest, Tested
-from voxlex_jobs.rsa.similarity import Floats, covariates_of
+from voxlex_jobs.rsa.similarity import NAMES, Floats, covariates_of
 from voxlex_jobs.rsa.subjects import Resampled, interval, sign_flip_test
 from voxlex_jobs.stats.corrections import holm
 
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from voxlex_jobs.rsa.job import Rsa
 
 _PAIR_SHUFFLE = "pair shuffle (too many false positives)"
-_NAMES = {"spearman": "Spearman's rho", "pearson": "Pearson's r", "rho-a": "Spearman's rho-a"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,7 +129,7 @@ def _methods(job: "Rsa", found: Findings) -> str:
     count = f"all {len(orders):,}" if orders.exhaustive else f"{job.permutations:,} random"
     text = (
         f"The {'mean RDM over subjects' if several else 'RDM'} was compared with each model on "
-        f"{len(found.design.stimuli):,} stimuli by {_NAMES[job.method]} (Kriegeskorte et al., 2008)"
+        f"{len(found.design.stimuli):,} stimuli by {NAMES[job.method]} (Kriegeskorte et al., 2008)"
     )
     if job.partial:
         text += f", with {', '.join(job.partial)} partialled out of the other models"

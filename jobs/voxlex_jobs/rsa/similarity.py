@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 Method = Literal["spearman", "pearson", "rho-a"]
+NAMES = {"spearman": "Spearman's rho", "pearson": "Pearson's r", "rho-a": "Spearman's rho-a"}
 Floats = NDArray[np.float64]
 
 #: Below this share of its variance, what covariates leave of an RDM is rounding error.
@@ -98,7 +99,12 @@ def lengths(values: Floats, *, method: Method) -> Floats:
     present = ~np.isnan(values)
     known = values if present.all() else np.where(present, values, 0)
     squares = np.einsum("...p,...p->...", known, known)[..., None]
-    count = np.count_nonzero(present, axis=-1, keepdims=True).astype(np.float64)
+    return norms(squares, np.count_nonzero(present, axis=-1, keepdims=True), method=method)
+
+
+def norms(squares: Floats, pairs: ArrayLike, *, method: Method) -> Floats:
+    """`lengths`, given the sums of squares and the numbers of pairs. NaN for a constant RDM."""
+    count = np.asarray(pairs, dtype=np.float64)
     spread = (count**3 - count) / 12 if method == "rho-a" else squares
     return np.sqrt(np.where(squares > 0, spread, np.nan))
 

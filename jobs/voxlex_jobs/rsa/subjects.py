@@ -82,10 +82,8 @@ class Resampled(NamedTuple):
         return np.asarray(np.maximum(shared, 0) * stimuli / (stimuli - 3))
 
 
-def interval(
-    values: Floats, *, resampled: Resampled | None = None, stimuli: int = 0, level: float = 0.95
-) -> Interval:
-    """A t interval for each effect's mean over subjects and, with `resampled`, over `stimuli` too.
+def interval(values: Floats, *, resampled: Resampled | None = None, stimuli: int = 0) -> Interval:
+    """A 95% t interval for each effect's mean over subjects and, if `resampled`, over `stimuli`.
 
     The bootstrap variance of a mean over subjects is known without drawing: with the small-sample
     factor it is s²/n. Two variances combine with Satterthwaite's degrees of freedom.
@@ -102,5 +100,5 @@ def interval(
             variance = np.where(count > 0, np.nan_to_num(variance) + added, np.nan)
             freedom = np.where(spread > 0, variance**2 / spread, stimuli - 1)
         se = np.sqrt(variance)
-        reach = stdtrit(freedom, (1 + level) / 2) * se
+        reach = stdtrit(freedom, 0.975) * se
         return Interval(mean, se, mean - reach, mean + reach, 2 * stdtr(freedom, -abs(mean) / se))

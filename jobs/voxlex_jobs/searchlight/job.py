@@ -1,14 +1,14 @@
 """The `searchlight` job."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from voxlex.job import Cost, Facts, Job, Output, Unit
+from voxlex.job import Cost, Facts, Output, Unit
 from voxlex.problems import InputError, note
 from voxlex.tasks import Tasks
 from voxlex_jobs.inputs.grids import Grid
@@ -20,7 +20,13 @@ from voxlex_jobs.rdm.options import Method, RdmOptions
 from voxlex_jobs.rsa import similarity
 from voxlex_jobs.rsa.models import Model, check_models, find_models, load_models, model_names
 from voxlex_jobs.searchlight.blocks import Block, sphere_seconds, split
-from voxlex_jobs.selection.access import PatternsInput, SubjectFacts, open_subject, subject_facts
+from voxlex_jobs.selection.access import (
+    PatternsInput,
+    SubjectFacts,
+    SubjectJob,
+    open_subject,
+    subject_facts,
+)
 from voxlex_jobs.selection.rule import Chosen
 
 if TYPE_CHECKING:
@@ -30,7 +36,7 @@ MAX_SPHERE_VOXELS = 50_000
 MAX_STIMULI = 5_000
 
 
-class Searchlight(RdmOptions, Job):
+class Searchlight(RdmOptions, SubjectJob):
     """Correlate the RDM of a sphere around every voxel with each model.
 
     Gives `rho(subject, model, voxel)`. Each sphere's value is what `rdm` and `rsa` would give for
@@ -63,10 +69,6 @@ class Searchlight(RdmOptions, Job):
     partial: list[str] = Field([])
     """Models to remove from the brain's RDM and from each of the other models, which gives partial
     correlations. List them all to get what is unique to each."""
-
-    def plan(self) -> Iterator[Unit]:
-        for own in self.patterns.by("subject"):
-            yield self.unit({"subject": own.labels["subject"]}, patterns=own)
 
     def check(self, unit: Unit) -> Facts:
         facts = subject_facts(self.patterns)
@@ -167,7 +169,6 @@ class Searchlight(RdmOptions, Job):
             "peak_rho": rho[np.arange(len(names)), peaks].astype(float),
             **dict(zip("xyz", points.T.round(2), strict=True)),
         }
-        how = {"spearman": "Spearman's rho", "pearson": "Pearson's r", "rho-a": "rho-a"}
         removed = f", removing {', '.join(self.partial)} from the others" * bool(self.partial)
         return Output(
             arrays={"rho": (("model", "voxel"), patterns.spread(rho))},
@@ -179,7 +180,7 @@ class Searchlight(RdmOptions, Job):
                 f"An RDM was computed in a sphere of radius {self.radius_mm:g} mm around each "
                 f"voxel, clipped to the mask and with at least {self.min_voxels} voxels "
                 f"(Kriegeskorte et al., 2006). {search.distance.describe()} Each RDM was "
-                f"correlated with each model by {how[self.method]}{removed}."
+                f"correlated with each model by {similarity.NAMES[self.method]}{removed}."
             ),
         )
 

@@ -70,8 +70,9 @@ class Search:
                     rdms[gaps], models, method=self.method, partial=self.partial
                 )
         whole = products[:, -1] > 0
-        squares = (size**3 - size) / 12 if self.method == "rho-a" else products[whole, -1:]
-        plain = products[whole, :-1] / np.sqrt(squares)
+        plain = products[whole, :-1] / similarity.norms(
+            products[whole, -1:], size, method=self.method
+        )
         rho[whole] = similarity.partial_correlation(plain, units @ units.T, self.partial)
         return np.asarray(np.clip(rho.T, -1, 1), np.float32)
 

@@ -1,24 +1,37 @@
 """Patterns and selections, treated alike: what every job with a `patterns` parameter opens."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from voxlex.job import Job, Unit
 from voxlex.parameters import Takes
 from voxlex.results import Result, Results
+from voxlex.store import VOXEL_CHUNK
 from voxlex.tasks import Tasks
 from voxlex_jobs.inputs.grids import Grid
 from voxlex_jobs.patterns.arrays import Columns, Floats
 from voxlex_jobs.patterns.join import common_grid, join_labels
-from voxlex_jobs.patterns.load import Patterns, grid_of, open_patterns, run_name, whose
+from voxlex_jobs.patterns.load import BLOCK_BYTES, Patterns, grid_of, open_patterns, run_name, whose
 from voxlex_jobs.selection.holdout import Holdout
 from voxlex_jobs.selection.rule import ALL, CRITERIA, Chosen, Rule, Stage, everything
 
 #: The type of a `patterns` parameter.
 PatternsInput = Annotated[Results, Takes("patterns", "selection")]
+
+
+class SubjectJob(Job):
+    """A job with one unit for each subject of its `patterns`."""
+
+    patterns: PatternsInput
+    """The responses, or a selection of their voxels."""
+
+    def plan(self) -> Iterator[Unit]:
+        for own in self.patterns.by("subject"):
+            yield self.unit({"subject": own.labels["subject"]}, patterns=own)
 
 
 class SubjectFacts(NamedTuple):
@@ -139,4 +152,6 @@ def add_scores(
 
 
 def score_block(patterns: Patterns, criterion: str, holdout: Holdout) -> Floats:
-    return CRITERIA[criterion].score(patterns.read(), holdout)
+    """Scores (fold, column), reading a stored chunk at a time so that it stays in the cache."""
+    chunks = patterns.blocks(rows=BLOCK_BYTES // (4 * VOXEL_CHUNK))
+    return np.hstack([CRITERIA[criterion].score(patterns.read(own), holdout) for own in chunks])

@@ -1,12 +1,12 @@
 """`select.stability`, `select.activity` and `select.information`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import PlainValidator, WithJsonSchema
 
-from voxlex.job import Cost, Job, Output, Unit
+from voxlex.job import Cost, Output, Unit
 from voxlex.parameters import Takes
 from voxlex.problems import InputError, note, suggest
 from voxlex.results import Results
@@ -17,6 +17,7 @@ from voxlex_jobs.regions.load import check_regions, region_masks
 from voxlex_jobs.selection.access import (
     PatternsInput,
     Subject,
+    SubjectJob,
     add_scores,
     open_subject,
     subject_facts,
@@ -48,10 +49,12 @@ Counts = Annotated[
 ]
 
 
-class Select(Job):
+class Select(SubjectJob):
     """What the three criteria share."""
 
     gives = "selection"
+    #: A name in `rule.CRITERIA`.
+    scored_by: ClassVar[str]
     #: The criterion, as it follows "the voxels with".
     described: ClassVar[str]
     #: The paper's counts, in the whole brain and in a region.
@@ -70,11 +73,7 @@ class Select(Job):
 
     @property
     def criterion(self) -> str:
-        raise NotImplementedError
-
-    def plan(self) -> Iterator[Unit]:
-        for own in self.patterns.by("subject"):
-            yield self.unit({"subject": own.labels["subject"]}, patterns=own)
+        return self.scored_by
 
     def check(self, unit: Unit) -> dict[str, Any]:
         facts = subject_facts(self.patterns)
@@ -193,10 +192,7 @@ class SelectStability(Select):
     citations = (MITCHELL,)
     described = "the highest mean correlation between runs (Mitchell et al., 2008)"
     defaults = (500, 100)
-
-    @property
-    def criterion(self) -> str:
-        return "stability"
+    scored_by = "stability"
 
 
 class SelectActivity(Select):
@@ -232,7 +228,4 @@ class SelectInformation(Select):
     citations = (ENDRES,)
     described = "the most mutual information about the stimulus (Endres et al., 2012)"
     defaults = (100, 100)
-
-    @property
-    def criterion(self) -> str:
-        return "information"
+    scored_by = "information"

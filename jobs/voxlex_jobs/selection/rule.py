@@ -135,11 +135,17 @@ class Rule:
             pools = stage.candidates(pools)
         return {region: columns for region, (columns,) in pools.items()}
 
-    def apply(self, response: Floats, holdout: Holdout) -> Chosen:
-        """The columns of `response` (run, stimulus, voxel) that each region keeps in each fold."""
-        start = np.flatnonzero(usable(response))
+    def apply(self, response: Floats, holdout: Holdout, *, screen: bool = True) -> Chosen:
+        """The columns of `response` (run, stimulus, voxel) that each region keeps in each fold.
+
+        Constant and non-finite voxels are left out first, unless `screen` is off.
+        """
+        start = np.flatnonzero(usable(response)) if screen else np.arange(response.shape[2])
 
         def score(criterion: str, columns: Columns) -> Floats:
+            # To score a few voxels in vain is quicker than to copy all the others.
+            if 2 * len(columns) > response.shape[2] == len(start):
+                return CRITERIA[criterion].score(response, holdout)[:, columns]
             return CRITERIA[criterion].score(response.take(columns, axis=2), holdout)
 
         return self.choose(score, {ALL: [start] * len(holdout)})
