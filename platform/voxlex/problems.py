@@ -111,6 +111,7 @@ def some(names: Iterable[object], most: int = 8) -> str:
 def suggest(name: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the nearest known one, or the choices."""
     choices = sorted(known)
-    if nearest := get_close_matches(name, choices, n=1):
+    alike = [choice for choice in choices if choice.casefold() == name.casefold()]
+    if nearest := alike or get_close_matches(name, choices, n=1):
         return f"Did you mean {nearest[0]!r}?"
     return f"Choose from: {some(choices, 40)}." if choices else "There are none."

@@ -1,5 +1,6 @@
 """A study: named steps, each a job and its parameters, from a TOML file or a dict."""
 
+import io
 import json
 import os
 import re
@@ -62,7 +63,7 @@ def load_study(source: StudyLike, overrides: Iterable[str] = ()) -> Study:
         file, document = None, deepcopy(dict(source))
     else:
         file = Path(source).expanduser().absolute()
-        document = _read_toml(file)
+        document = read_toml(file, what="study")
     for key in document.keys() - {"name", "steps"}:
         raise study_error(
             f"A study has `name` and [steps.NAME] tables, not {key!r}. For a step, "
@@ -70,29 +71,36 @@ def load_study(source: StudyLike, overrides: Iterable[str] = ()) -> Study:
         )
     tables = document.get("steps")
     if not isinstance(tables, dict) or not 0 < len(tables) <= MOST_STEPS:
-        raise study_error(f"A study needs between 1 and {MOST_STEPS:,} [steps.NAME] tables.")
+        raise study_error(f"{file or 'A study'} needs 1 to {MOST_STEPS:,} [steps.NAME] tables.")
     for text in overrides:
         _override(tables, text)
     steps = {name: _step(name, table) for name, table in tables.items()}
-    name = str(document.get("name", file.stem if file else "study"))
+    name = str(document.get("name") or (file.stem if file else "study"))
     return Study(name, file, file.parent if file else Path.cwd(), _in_order(steps))
 
 
-def _read_toml(file: Path) -> dict[str, Any]:
+def read_toml(file: Path, *, what: str) -> dict[str, Any]:
+    """A study file or a cluster file, as `what` says."""
     try:
         with file.open("rb") as stream:
             data = stream.read(MOST_BYTES + 1)
     except OSError as error:
-        raise study_error(f"The study file {file} cannot be read: {error.strerror}.") from None
+        raise study_error(f"The {what} file {file} cannot be read: {error.strerror}.") from None
     if len(data) > MOST_BYTES:
-        raise study_error(f"{file} is over {MOST_BYTES // 10**6} MB, too large for a study.")
+        raise study_error(f"{file} is over {MOST_BYTES // 10**6} MB, too large for a {what} file.")
     try:
-        return tomllib.loads(data.decode("utf-8-sig"))
+        text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
     except UnicodeDecodeError:
         raise study_error(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+    try:
+        return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
+        # As a repr, the line shows the no-break spaces that pasting from a web page leaves.
+        place = re.search(r"at line (\d+)", str(error))
+        line = " in " + repr(text.split("\n")[int(place[1]) - 1][:80]) if place else ""
         raise study_error(
-            f"{file} is not valid TOML: {error}. Text goes in straight quotes, and paths use /."
+            f"{file} is not valid TOML: {error}{line}. Write `name = value` with plain spaces, "
+            "text in straight quotes, and paths with /."
         ) from None
 
 

@@ -34,6 +34,10 @@ numbers = "@read"
         ("data/*", "date/*", "nothing is at"),
         ("data/*.txt", "data", "FOLDER/*"),
         ('"data/*.txt"', "“data/*.txt”", "line 3"),
+        ("files = ", "files =\xa0", r"in 'files =\xa0"),
+        ("[steps.read]", "```toml\n[steps.read]", "in '```toml'"),
+        ('"toy.read"', '"TOY.READ"', "Did you mean 'toy.read'"),
+        pytest.param('"@read"', "9" * 5000, "not valid TOML", id="a number of 5,000 digits"),
         ("[steps.read]", "[read]", "write [steps.read]"),
         ('job = "toy.read"', "", 'needs job = "NAME"'),
         ('"@read"', '"@read"\nlabel = 3', "`label` should be a valid string, but is 3"),
@@ -58,6 +62,8 @@ def test_a_file_saved_on_windows_is_the_same_study(run, toy, tmp_path):
     run(study)
     windows = GOOD.replace('"data/*.txt"', r"'data\*.txt'").replace("\n", "\r\n")
     study.write_bytes(windows.encode("utf-8-sig"))
+    assert run(study).last.computed == 0
+    study.write_bytes(GOOD.replace("\n", "\r").encode())
     assert run(study).last.computed == 0
 
 
