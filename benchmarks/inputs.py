@@ -1,5 +1,6 @@
-"""The table reader beside pandas, and word vectors beside gensim, on simulated files."""
+"""Tables beside pandas, word vectors beside gensim, and `check`, on simulated files."""
 
+import json
 import sys
 import tempfile
 from pathlib import Path
@@ -14,6 +15,8 @@ GENSIM = (
     "import sys; from gensim.models import KeyedVectors;"
     "KeyedVectors.load_word2vec_format(sys.argv[1])"
 )
+# The command itself, less the exit status by which it reports faults.
+CHECK = "import sys; from voxlex.cli.main import invoke; invoke(sys.argv[1:])"
 
 
 def read_numbers(path):
@@ -57,7 +60,24 @@ def measure_vectors(folder):
             table.row(size, name, f"{run.seconds:.1f}", f"{run.peak_mb:.0f}")
 
 
+def measure_check(folder):
+    sys.path.append(str(Path(__file__).parents[1] / "tests"))
+    from faulty_study import write_study
+
+    table = Table("Subjects", "Faults planted", "Found", "Seconds", "Peak memory, MB")
+    for subjects in (200, 2000):
+        study, planted = write_study(folder / str(subjects), subjects, every=2)
+        run = command(sys.executable, "-c", CHECK, "check", study, "--json", "-w", folder / "none")
+        said = {}
+        for problem in json.loads(run.output)["problems"]:
+            said[problem["subject"]] = said.get(problem["subject"], "") + problem["message"]
+        found = sum(fault.words in said.get(subject, "") for subject, fault in planted.items())
+        cells = (f"{count:,}" for count in (subjects, len(planted), found))
+        table.row(*cells, f"{run.seconds:.1f}", f"{run.peak_mb:.0f}")
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        race_tables(Path(scratch))
-        measure_vectors(Path(scratch))
+        parts = {"tables": race_tables, "vectors": measure_vectors, "check": measure_check}
+        for name in sys.argv[1:] or parts:
+            parts[name](Path(scratch))

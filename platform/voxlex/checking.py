@@ -1,7 +1,7 @@
 """What a run would do, what it would cost, and what stands in its way."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from voxlex.job import Cost
@@ -80,7 +80,12 @@ class Check:
 
 
 def check_plan(plan: Plan, index: "Index | None") -> Check:
-    problems = plan.problems()
+    # A file that two steps read is repaired by both, and once is enough.
+    distinct: dict[Problem, Problem] = {}
+    for problem in plan.problems():
+        alike = replace(problem, step="") if problem.effect == "repaired" else problem
+        distinct.setdefault(alike, problem)
+    problems = list(distinct.values())
     steps = [_forecast(plan, planned, index) for planned in plan.steps.values()]
     ok = all(problem.effect == "repaired" for problem in problems)
     unchecked = sum(unit.blocked for planned in plan.steps.values() for unit in planned.units)
