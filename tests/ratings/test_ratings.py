@@ -112,6 +112,8 @@ def test_what_could_be_misread_is_refused(read):
     assert read(norms, rating_columns=["imageability"])[1] == [6.1, 5.5]
     with pytest.raises(InputError, match="rating_columns"):
         read("ant,bee,7.5,1.2\nant,cup,1.5,0.8\n")
+    with pytest.raises(InputError, match="no column 'word1'"):
+        read("word2,rating\nant,1\nbee,2\n")
     with pytest.raises(InputError, match="Transpose it"):
         read("participant,ant,bee,cup\np1,1,2,3\np2,2,3,4\n")
     with pytest.raises(InputError, match=r"read\.rdms"):

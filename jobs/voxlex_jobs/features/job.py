@@ -43,7 +43,8 @@ class ReadFeatures(Job):
         file = self._vector_file()
         if file is None:
             features = self._table()
-            return feature_facts(stimuli=features.stimuli, features=len(features.names))
+            facts = feature_facts(stimuli=features.stimuli, features=len(features.names))
+            return facts | {"distinct": len({row.tobytes() for row in features.values + 0.0})}
         words = self._wanted()
         if self._is_large():
             with closing(vectors.stream_vectors(file, rows=100)) as blocks:

@@ -9,7 +9,6 @@ import numpy as np
 from voxlex.problems import InputError, note, some
 from voxlex_jobs.group.design import Design, Floats, design
 from voxlex_jobs.inputs.labels import fold, match_labels, natural_sorted, repeated
-from voxlex_jobs.inputs.numbers import is_number, is_text
 from voxlex_jobs.inputs.tables import Table, read_table
 
 _IDENTIFIERS = ("participant_id", "subject", "participant", "subject_id")
@@ -105,9 +104,7 @@ def _numbers(table: Table, name: str, rows: Rows) -> Floats:
 
 def _covariate(table: Table, name: str, rows: Rows) -> Floats:
     """Numbers as they are, and text as an indicator for each value."""
-    cells = table.cells(name)
-    # By majority, so that a mistyped age is refused and does not turn ages into categories.
-    if sum(map(is_number, cells)) > sum(map(is_text, cells)):
+    if not table.is_words(name):
         return _numbers(table, name, rows)
     values = [fold(value) for value in _complete(table, name, table.text(name), rows)]
     levels, codes = np.unique(values, return_inverse=True)

@@ -28,7 +28,7 @@ MAX_WORKBOOK_CELLS = 20_000_000
 _JOINT = "\0"
 _QUOTED = re.compile(r'(?<![^\t;, \n])"(?:[^"]|"")*+"')
 # What Markdown puts around a table and under its header.
-_MARKUP = re.compile(r"^ *(```\w*|\|? *:?-{3,}:? *(\| *:?-+:? *)+\|?) *$", re.MULTILINE)
+_MARKUP = re.compile(r"^ *+(```\w*|\|? *+:?-{3,}+:?(?: *+\| *+:?-++:?)++ *+\|?) *+$", re.MULTILINE)
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,9 @@ from voxlex_jobs.inputs.tables import Table, read_table
 
 #: The most stimuli in a table of patterns or an RDM. One RDM of this size takes 3.2 GB.
 MAX_STIMULI = 20_000
+#: Names for a column that numbers the rows. The first three are what pandas and R leave.
+COUNTERS = ("column 1", "unnamed: 0", "...1", "index", "id", "row", "trial", "pair", "pair_id")
 
-_COUNTERS = ("column 1", "unnamed: 0", "...1", "index", "id", "row", "trial", "pair", "pair_id")
 _SUMMARIES = ("total", "grand total", "sum", "mean", "average")
 
 
@@ -100,7 +101,7 @@ def stimulus_column(table: Table) -> str:
     unnamed = [first] if first == "column 1" and first not in row_counters(table) else []
     distinct = (c for c in (*unnamed, *likely, *words) if len(set(table.cells(c))) == len(table))
     label = next(distinct, likely[0] if likely else first)
-    if table.is_numeric(label) and sum("." in cell for cell in table.cells(label)) > len(table) / 2:
+    if table.is_numeric(label) and any("." in cell for cell in table.cells(label)):
         raise InputError(
             f"{table.path} has no column of stimulus labels: its first holds measurements. "
             "Add a column `stimulus`, since nothing is joined by position.",
@@ -116,7 +117,7 @@ def row_counters(table: Table) -> list[str]:
         plain = all(cell.isdigit() and cell == (cell.lstrip("0") or "0") for cell in cells)
         return plain and len(set(cells)) == len(cells)
 
-    named = [c for c in table.columns if c.lower() in _COUNTERS] if table.has_header else []
+    named = [c for c in table.columns if c.lower() in COUNTERS] if table.has_header else []
     return [column for column in named if counts(table.cells(column))]
 
 

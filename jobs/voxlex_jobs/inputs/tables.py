@@ -7,6 +7,7 @@
 Cells stay text until numbers are asked for, so `01`, `NA` and `None` survive as labels.
 """
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -120,6 +121,12 @@ class Table:
         """Whether a column holds numbers, and beside them only missing values."""
         cells = set(self.cells(column))
         return not any(map(is_text, cells)) and any(map(is_number, cells))
+
+    def is_words(self, column: str) -> bool:
+        """Whether a column is mostly text. Numbers with a slip among them are still numbers."""
+        counts = Counter(self.cells(column))
+        words = sum(n for cell, n in counts.items() if is_text(cell))
+        return words >= max(1, sum(n for cell, n in counts.items() if is_number(cell)))
 
     def numbers(self, column: str) -> NDArray[np.float64]:
         """A column as numbers, with NaN where one is missing. Text is refused."""

@@ -34,8 +34,10 @@ class Part:
         """Fill this unit's runs of `out`, decoding each chunk that holds one of `columns` once."""
         stored, width = self.columns[columns], self.array.chunks[-1]
         rows = _as_slice(self.rows)
-        for chunk in np.unique(stored // width):
-            wanted = np.flatnonzero(stored // width == chunk)
+        chunks = stored // width
+        order = np.argsort(chunks, kind="stable")
+        for wanted in filter(len, np.split(order, np.flatnonzero(np.diff(chunks[order])) + 1)):
+            chunk = chunks[wanted[0]]
             span = slice(chunk * width, (chunk + 1) * width)
             values = self.array[(*[slice(None)] * (len(self.array.dims) - 1), span)]
             values = values[..., _as_slice(stored[wanted] - span.start)]
@@ -204,5 +206,6 @@ def _categories(result: Result) -> dict[str, str]:
 
 def _as_slice(index: Columns) -> Columns | slice:
     """A slice where the index is a range, since slices copy several times faster."""
-    consecutive = len(index) and (np.diff(index) == 1).all()
+    consecutive = len(index) and index[-1] - index[0] == len(index) - 1
+    consecutive = consecutive and (index[1:] > index[:-1]).all()
     return slice(index[0], index[-1] + 1) if consecutive else index

@@ -10,8 +10,7 @@ import numpy as np
 from voxlex.problems import InputError, note, some
 from voxlex_jobs.inputs.headers import name_key
 from voxlex_jobs.inputs.labels import STIMULUS_COLUMNS
-from voxlex_jobs.inputs.numbers import is_number, is_text
-from voxlex_jobs.inputs.stimuli import row_counters
+from voxlex_jobs.inputs.stimuli import COUNTERS, row_counters
 from voxlex_jobs.inputs.tables import Table
 
 _STEMS = (*STIMULUS_COLUMNS, "w", "term", "img", "")
@@ -29,7 +28,6 @@ RATING_COLUMNS = (
 #: Words that mark a row as the header.
 HEADINGS = ("word1", "word2", "stimulus", "stimulus1", "stimulus2", "rater", "rating", "similarity")
 
-_COUNTERS = ("trial", "index", "id", "pair", "pair_id", "row")
 _STATISTIC = re.compile(r"(^|[^a-z])(sd|std|se|sem|var|n|count|rt|time|freq)([^a-z]|$)")
 
 
@@ -53,15 +51,15 @@ def find_layout(
     stimuli = [table.require(name) for name in stimulus_columns or ()]
     ratings = [table.require(name) for name in rating_columns or ()]
     rater = table.require(rater_column) if rater_column else table.find(*RATER_COLUMNS)
-    counters = row_counters(table)
-    unnamed = [column for column in counters if column == table.columns[0] != table.find("id")]
-    free = [c for c in table.columns if c not in (*stimuli, *ratings, rater, *unnamed)]
-    words = [column for column in free if _is_words(table.cells(column))]
+    # Row numbers name the stimuli only if nothing else does, except that an `id` may well.
+    counters = [column for column in row_counters(table) if column != table.find("id")]
+    free = [c for c in table.columns if c not in (*stimuli, *ratings, rater, *counters)]
+    words = list(filter(table.is_words, free))
     if rater and not (stimuli or words or table.find(*STIMULUS_COLUMNS)):
         _require_long(table, rater)
-    stimuli = stimuli or _stimulus_columns(table, free, words) or unnamed
-    counters += filter(None, map(table.find, _COUNTERS))
-    numbers = [c for c in free if c not in (*stimuli, *words, *counters) and any(table.text(c))]
+    stimuli = stimuli or _stimulus_columns(table, free, words) or counters[:1]
+    other = (*stimuli, *words, *map(table.find, COUNTERS[3:]))
+    numbers = [column for column in free if column not in other and any(table.text(column))]
     codes = [] if table.has_header or not stimuli else _codes(table, stimuli, numbers)
     if rater is None:
         others = (column for column in (*words, *codes) if column not in stimuli)
@@ -81,18 +79,12 @@ def find_layout(
 
 
 def _require_long(table: Table, rater: str) -> None:
-    if len(set(table.cells(rater))) == len(table):
+    if len(set(table.cells(rater))) == len(table) > 0:
         raise InputError(
             f"{table.path} has one row for each {rater!r}, as a survey's export does. Transpose "
             "it: a row for each stimulus or pair, and a column for each rater.",
             topic="table layout",
         )
-
-
-def _is_words(cells: list[str]) -> bool:
-    """Mostly text. Numbers with a slip among them are numbers, and are refused with its place."""
-    distinct = set(cells)
-    return any(map(is_text, distinct)) and sum(map(is_text, cells)) >= sum(map(is_number, cells))
 
 
 def _stimulus_columns(table: Table, free: list[str], words: list[str]) -> list[str]:
@@ -101,6 +93,8 @@ def _stimulus_columns(table: Table, free: list[str], words: list[str]) -> list[s
         # Raters can be called A and B too.
         if len(pair) == 2 and (not words or pair[0] in words or len(names[0]) > 2):
             return pair
+        if len(pair) == 1 and pair == words and names[0].endswith("1"):
+            table.require(names[table.find(names[0]) is not None])  # Half a pair is refused.
     named = [found for name in STIMULUS_COLUMNS if (found := table.find(name)) in free and found]
     rated = table.find(*RATING_COLUMNS)
     # Stimuli may be numbered. Then they come before the ratings, or are all that is left.
