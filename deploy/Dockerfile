@@ -1,11 +1,11 @@
 # From the repository's root: docker build --file deploy/Dockerfile --tag voxlex .
 FROM python:3.12-slim
 
-COPY pyproject.toml README.md /source/
+COPY pyproject.toml constraints.txt README.md /source/
 COPY catalog /source/catalog
 COPY platform /source/platform
 COPY jobs /source/jobs
-RUN pip install --no-cache-dir "/source[all]"
+RUN pip install --no-cache-dir --constraint /source/constraints.txt "/source[all]"
 
 # Dask reads /etc/dask by itself.
 COPY deploy/dask.yaml /etc/dask/dask.yaml

@@ -16,3 +16,11 @@ distributed:
   worker:
     http:
       routes: []
+    # The rest is what voxlex sets for the workers that it starts itself (clusters/local.py).
+    memory:
+      pause: false
+    profile:
+      enabled: false
+  nanny:
+    pre-spawn-environ:
+      MALLOC_TRIM_THRESHOLD_: null

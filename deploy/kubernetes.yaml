@@ -50,6 +50,8 @@ spec:
             - worker
             - --name=$(DASK_WORKER_NAME)
             - --nthreads=4
+            # Dask would take only its threads' share of the node's cores.
+            - --memory-limit=16GiB
             - --no-dashboard
             - --dashboard-address=127.0.0.1:0
           env:

@@ -102,7 +102,10 @@ def _row(units: list[UnitRecord]) -> dict[str, int]:
 
 def _hold_up(state: RunState, silence: float, note: str) -> str:
     if state == "queued":
-        return "No worker has taken it up yet."
+        return (
+            "No worker has taken it up yet. It needs one that has this voxlex and sees the "
+            "workspace. If the scheduler has been restarted, cancel it and submit it again."
+        )
     if state == "lost":
         return (
             "Its driver was killed or cut off. Finished results are kept: "

@@ -185,7 +185,7 @@ class Results:
         """The distinct values of one label."""
         return [v for v in dict.fromkeys(result.label(name) for result in self) if v is not None]
 
-    def where(self, **labels: Wanted) -> "Results":
+    def where(self, /, **labels: Wanted) -> "Results":
         """Those with the given labels. A value may be a list."""
         kept = self
         for name, wanted in labels.items():

@@ -9,7 +9,7 @@ import secrets
 import time
 import zlib
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cache
 
 from distributed import Client, Reschedule, Scheduler, fire_and_forget, worker_client
@@ -19,7 +19,7 @@ from voxlex.clusters.detached import Detached
 from voxlex.clusters.files import Running, read_cluster
 from voxlex.clusters.needs import Needs
 from voxlex.clusters.vetting import ClusterLostError, Crew, admit
-from voxlex.driver import Driver
+from voxlex.driver import REVIEW_SECONDS, Driver
 from voxlex.handle import Run
 from voxlex.runner import begin_run, end_if_idle
 from voxlex.schedule import Schedule
@@ -30,8 +30,8 @@ from voxlex_catalog.storage import Storage
 
 
 def submit_study(study: Study, storage: Storage, cluster: str | Client) -> Run:
-    """Check a study here, hand it over, and return. `cluster` is as for `Workspace.run`."""
-    spec = cluster if isinstance(cluster, Client) else read_cluster(str(cluster))
+    """Check a study here, hand it over, and return."""
+    spec = cluster if isinstance(cluster, Client) else read_cluster(cluster)
     with ExitStack() as stack:
 
         @cache
@@ -90,15 +90,7 @@ def _drive(log: RunLog, name: str, packed: bytes) -> None:
     schedule: Schedule = pickle.loads(zlib.decompress(packed))
     with worker_client() as client:
         if schedule.needs and schedule.needs.unmet():
-            crew = Crew(client, schedule.needs)
-            try:
-                crew.review()
-            except WorkspaceError as error:
-                # A worker that cannot see the workspace cannot even say so, and the run is lost.
-                if log.storage.exists(log.folder):
-                    log.end("failed", str(error))
-                return
-            _launch(client, log, packed, list(crew.fit))
+            _pass_on(client, schedule.needs, log, packed)
         elif log.storage.exists(mark := f"{log.folder}/{name}"):
             # Dask gives up on a task after three lost workers, so each loss makes a new task.
             _launch(client, log, packed)
@@ -112,3 +104,20 @@ def _drive(log: RunLog, name: str, packed: bytes) -> None:
             except ClusterLostError:
                 # Its worker is closing, which must not count as the task's failure.
                 raise Reschedule from None
+
+
+def _pass_on(client: Client, needs: Needs, log: RunLog, packed: bytes) -> None:
+    """This worker is unfit, so another has to drive the run."""
+    crew = Crew(client, needs)
+    while not crew.fit:
+        try:
+            crew.review()
+        except ClusterLostError:
+            raise Reschedule from None
+        except WorkspaceError as error:
+            with suppress(OSError, WorkspaceError):
+                if log.storage.exists(log.folder):
+                    return log.end("failed", str(error))
+        # A worker that cannot reach the workspace cannot even say so. The run stays queued.
+        time.sleep(0 if crew.fit else REVIEW_SECONDS)
+    return _launch(client, log, packed, list(crew.fit))

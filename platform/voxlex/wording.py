@@ -1,9 +1,12 @@
-"""Numbers as people read them, in the terminal and the report alike."""
+"""Values as people read them: in the terminal, the report and a spreadsheet."""
 
 import json
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
+
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|[+-]")
 
 
 def cell(value: Any) -> str:
@@ -29,6 +32,12 @@ def cells(values: Sequence[Any]) -> list[str]:
         return f"{value:,.{decimals}f}" if round(value, decimals) or not value else f"{value:.1e}"
 
     return [text(value) for value in values]
+
+
+def as_text(value: Any) -> Any:
+    """Put an apostrophe before text that a spreadsheet would evaluate, such as `=1+1`."""
+    risky = isinstance(value, str) and value.lstrip().startswith(tuple("=+-@"))
+    return f"'{value}" if risky and not _NUMBER.fullmatch(value) else value
 
 
 def size(count: float) -> str:

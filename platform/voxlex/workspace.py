@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from html import escape
 from pathlib import Path
@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     from voxlex_catalog.index import Index
     from voxlex_catalog.lookup import By
 
+Place = str | os.PathLike[str]
+
 
 class Workspace:
     """A folder or `s3://` prefix that holds results and the records of the runs that made them.
@@ -44,9 +46,7 @@ class Workspace:
     among its results: `subject="01"`, `subject=["01", "02"]`, or a swept `voxels=100`.
     """
 
-    def __init__(
-        self, location: str | os.PathLike[str] | None = None, *, catalog: str | None = None
-    ) -> None:
+    def __init__(self, location: Place | None = None, *, catalog: str | None = None) -> None:
         self.storage = open_storage(location or os.environ.get("VOXLEX_WORKSPACE") or "workspace")
         self._catalog = catalog or os.environ.get("VOXLEX_CATALOG")
         try:
@@ -71,7 +71,7 @@ class Workspace:
         study: "StudyLike",
         *,
         client: "Client | None" = None,
-        cluster: str | None = None,
+        cluster: Place | None = None,
         threads: int | None = None,
         overrides: Iterable[str] = (),
         name: str | None = None,
@@ -90,7 +90,7 @@ class Workspace:
         def own() -> "AbstractContextManager[Client]":
             from voxlex.clusters.connect import connect
 
-            return connect(cluster, threads)
+            return connect(_address(cluster), threads)
 
         if name:
             self._require_free(name)
@@ -107,11 +107,12 @@ class Workspace:
         self,
         study: "StudyLike",
         *,
-        cluster: "str | Client",
+        client: "Client | None" = None,
+        cluster: Place | None = None,
         overrides: Iterable[str] = (),
         name: str | None = None,
     ) -> "Run":
-        """Check a study and hand it to a cluster: an address, a cluster file or a client.
+        """Check a study and hand it to `client`, or to `cluster`: an address or a cluster file.
 
         The work goes on after this process has gone. The handle has `status`, `wait` and `cancel`.
         """
@@ -120,7 +121,9 @@ class Workspace:
 
         if name:
             self._require_free(name)
-        run = submit_study(load_study(study, overrides), self.storage, cluster)
+        if not (target := client or _address(cluster)):
+            raise InputError("`submit` needs a `client` or a `cluster`.")
+        run = submit_study(load_study(study, overrides), self.storage, target)
         if name:
             run.log.set_name(name)
         return run
@@ -164,8 +167,8 @@ class Workspace:
         return run_id
 
     def _require_free(self, name: str, run_id: str = "") -> None:
-        if name in ("latest", "previous") or ":" in name:
-            raise InputError("A run's name has no colon, and is not `latest` or `previous`.")
+        if name in ("latest", "previous") or ":" in name or not name.isprintable():
+            raise InputError("A run's name is text with no colon, and not `latest` or `previous`.")
         for other, taken in run_names(self.storage).items():
             if taken == name and other != run_id:
                 raise InputError(
@@ -184,7 +187,7 @@ class Workspace:
 
         index = self.index()
         ref = find_step(index, step)
-        results, lacking = stored_results(index, ref, **labels)
+        results, lacking = stored_results(index, ref, labels)
         if lacking:
             example = describe(lacking[0].labels)
             message = (
@@ -256,7 +259,7 @@ class Workspace:
         about = {"step": results.step, "run_id": run_id, "packages": packages(units)}
         return about | {"files": list(files.values()), "units": units}
 
-    def depends(self, file: str | os.PathLike[str]) -> "pd.DataFrame":
+    def depends(self, file: Place) -> "pd.DataFrame":
         """The results that depend on a file, given by its path, name or SHA-256."""
         from voxlex_catalog.lineage import dependents
 
@@ -280,23 +283,27 @@ class Workspace:
     def export(
         self,
         step: str,
-        file: str | os.PathLike[str],
+        file: Place,
         /,
         *,
         table: str | None = None,
         figure: int = 1,
         force: bool = False,
+        where: Mapping[str, Wanted] | None = None,
         **labels: Wanted,
     ) -> list[Path]:
-        """Write a step in the format that the extension names, and give the files written."""
+        """Write a step in the format that the extension names, and give the files written.
+
+        `where` holds labels that have an option's name, such as a swept `table`.
+        """
         from voxlex.sharing.export import export
 
-        results, run_id = self._find(step, labels)
+        results, run_id = self._find(step, {**(where or {}), **labels})
         return export(results, run_id, Path(file), table=table, figure=figure, force=force)
 
     def report(
         self,
-        file: str | os.PathLike[str],
+        file: Place,
         *,
         run: str = "latest",
         subjects: Sequence[str] = (),
@@ -310,6 +317,12 @@ class Workspace:
     def _repr_html_(self) -> str:
         steps = self.ls().to_html(index=False) if is_workspace(self.storage) else "Nothing yet."
         return f"<p><code>{escape(repr(self))}</code></p>{steps}"
+
+
+def _address(cluster: Place | None) -> str | None:
+    if not isinstance(cluster, str | os.PathLike | None):
+        raise InputError("`cluster` is an address or a cluster file. A Dask client is `client=`.")
+    return None if cluster is None else os.fspath(cluster)
 
 
 def _frame(rows: Sequence[Any], columns: Sequence[str] | None = None) -> "pd.DataFrame":

@@ -4,7 +4,6 @@ import os
 import secrets
 import shlex
 import shutil
-import signal
 import subprocess
 import tempfile
 from contextlib import contextmanager, suppress
@@ -115,6 +114,15 @@ class StandIn:
                     found.append(job)
         return found
 
+    def processes(self):
+        """With the workers of a job whose script has ended, which may still be clearing up."""
+        ids, found = {int(file.suffix[1:]) for file in self.folder.glob("id.*")}, []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error, ProcessLookupError):
+                if os.getsid(process.pid) in ids and str(self.folder) in str(process.environ()):
+                    found.append(process)
+        return found
+
 
 @contextmanager
 def stand_in(rig, kind, inside=()):
@@ -140,6 +148,4 @@ def stand_in(rig, kind, inside=()):
     try:
         yield queue
     finally:
-        for job in queue.jobs():
-            with suppress(ProcessLookupError):
-                os.killpg(job.pid, signal.SIGKILL)
+        until(lambda: not [rig.kill(process) for process in queue.processes()], "the jobs' end")

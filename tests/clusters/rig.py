@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import re
 import socket
 import subprocess
@@ -31,8 +32,11 @@ def until(condition, what="the condition"):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    """Below the ports that the system hands out, so that nothing takes it before it is used."""
+    for port in random.SystemRandom().sample(range(12000, 32000), 1000):
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise OSError("no port is free")
 
 
 def answers(port):
@@ -69,7 +73,10 @@ def contents(workspace):
 def listening(*processes):
     """The addresses on which these processes and their children accept connections."""
     family = [member for p in processes for member in (p, *p.children(recursive=True))]
-    sockets = (found for member in family for found in member.net_connections("tcp"))
+    sockets = []
+    for member in family:
+        with suppress(psutil.NoSuchProcess):
+            sockets += member.net_connections("tcp")
     return {tuple(found.laddr) for found in sockets if found.status == psutil.CONN_LISTEN}
 
 
@@ -149,7 +156,8 @@ class Rig:
     def worker(self, scheduler, *words, host="127.0.0.1", inside=(), env=None):
         """One that has joined the scheduler. It has no nanny, so killing it is final."""
         command = (sys.executable, "-m", "dask", "worker", scheduler.address, "--no-nanny")
-        words = ("--host", host, "--nthreads", 1, *NO_DASHBOARD, *words)
+        # Dask's own limit is one core's share of the memory, which on some machines is too little.
+        words = ("--host", host, "--nthreads", 1, "--memory-limit", 0, *NO_DASHBOARD, *words)
         process = self.start(*inside, *command, *words, env=env)
         self.logged(process, "Registered to")
         process.address = self.logged(process, r"Start worker at: +(\S+)")[1]

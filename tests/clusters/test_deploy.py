@@ -6,12 +6,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import dask
 import pytest
 import yaml
 
 from clusters.rig import free_port
 from conftest import need
 from voxlex.clusters.files import Queue, read_cluster
+from voxlex.clusters.local import WORKER_PROCESSES
 
 DEPLOY = Path(__file__).resolve().parents[2] / "deploy"
 COMPOSE = yaml.safe_load((DEPLOY / "compose.yaml").read_text())
@@ -67,6 +69,13 @@ def test_the_images_copy_only_what_is_there():
     assert all((DEPLOY.parent / source).exists() for source in sources)
     admitted = (DEPLOY / "Dockerfile.dockerignore").read_text().split()
     assert all(f"!{source}" in admitted for source in sources)
+
+
+def test_workers_in_an_image_have_the_settings_of_those_that_voxlex_starts():
+    config = yaml.safe_load((DEPLOY / "dask.yaml").read_text())
+    for name, value in WORKER_PROCESSES.items():
+        if not name.startswith("distributed.deploy"):
+            assert dask.config.get(name, config=config) == value
 
 
 def test_the_slurm_recipe_is_a_cluster_file():

@@ -115,7 +115,10 @@ def test_separate_hosts_with_mutual_tls(hosts, rig, study, ws, tmp_path):
 
     def cluster_file(whose):
         files = {"ca": "lab/ca.pem", "cert": f"{whose}/client.pem", "key": f"{whose}/client.key"}
-        return write_toml(tmp_path / f"{whose}.toml", {"address": scheduler.address} | files)
+        return write_toml(
+            tmp_path / f"{whose}.toml",
+            {"address": scheduler.address.removeprefix("tls://")} | files,
+        )
 
     scheduler = rig.scheduler("--protocol=tls", *keys("scheduler"), host=HEAD, inside=head)
     worker = rig.worker(scheduler, *keys("worker"), host=NODE, inside=node)

@@ -55,8 +55,10 @@ def test_a_unit_that_kills_its_workers_fails_alone(rig, gated, gate, tmp_path):
 
 def test_ctrl_c_does_not_wait_for_a_task(rig, gated, gate, ws, cli):
     gate.set("deaf")
-    process = rig.voxlex("run", gated, preexec_fn=lambda: signal.signal(2, signal.SIG_DFL))
-    gate.wait()
+    words = ("run", gated, "--threads", 3)
+    process = rig.voxlex(*words, preexec_fn=lambda: signal.signal(2, signal.SIG_DFL))
+    # From here on, no task is writing: a later one could leave its draft for `gc`.
+    until(lambda: len(gate.arrivals()) == 3)
     process.send_signal(signal.SIGINT)
     assert "Interrupted" in rig.finish(process, status=130)
     assert ws.handle().status().state == "cancelled"

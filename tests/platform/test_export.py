@@ -66,6 +66,13 @@ def test_a_swept_file_can_be_chosen(cli, run, tmp_path, monkeypatch):
     assert pd.read_csv("t.csv")["size"].tolist() == [2, 5]
 
 
+@pytest.mark.parametrize("name", ["table", "figure", "force", "where", "self", "index"])
+def test_a_label_may_have_an_options_name(cli, run, toy, tmp_path, name):
+    run(toy)
+    said = cli("export", "mean", tmp_path / "t.csv", "--where", f"{name}=1", status=1)
+    assert f"not split by {name}" in said
+
+
 def test_prov(run, toy, tmp_path):
     ws = run(toy)
     ws.export("mean", tmp_path / "p.prov.json")

@@ -3,12 +3,16 @@
 import csv
 import sys
 
-from voxlex.cli.options import JsonOption, WorkspaceOption
+from voxlex.cli.options import (
+    JsonOption,
+    RunArgument,
+    StepArgument,
+    WorkspaceOption,
+)
 from voxlex.cli.output import heading, print_json, print_table, say
 from voxlex.questions.overview import step_overview, workspace_overview
 from voxlex.results import describe
-from voxlex.spreadsheet import as_text
-from voxlex.wording import cell, counted, duration, size
+from voxlex.wording import as_text, cell, counted, duration, size
 from voxlex.workspace import Workspace
 from voxlex_catalog import lookup
 
@@ -41,14 +45,10 @@ def ls(
         print_table([{k: v or None for k, v in row.items() if k not in hidden} for row in rows])
 
 
-def show(step: str, /, *, workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
-    """Describe a step: its parameters, arrays, recorded figures, warnings and tables.
-
-    Parameters
-    ----------
-    step
-        A step's name, or RUN:STEP.
-    """
+def show(
+    step: StepArgument, /, *, workspace: WorkspaceOption = None, as_json: JsonOption = False
+) -> None:
+    """Describe a step: its parameters, arrays, recorded figures, warnings and tables."""
     found = step_overview(Workspace(workspace).index(), step)
     if as_json:
         return print_json(found)
@@ -103,7 +103,7 @@ def _json_value(value: object) -> object:
 
 
 def usage(
-    run: str = "latest",
+    run: RunArgument = "latest",
     /,
     *,
     by: lookup.By = "step",
@@ -114,8 +114,6 @@ def usage(
 
     Parameters
     ----------
-    run
-        A run's name or id.
     by
         What to add up by.
     """
@@ -129,15 +127,13 @@ def usage(
     return print_table(rows)
 
 
-def name(name: str, /, *, run: str = "latest", workspace: WorkspaceOption = None) -> None:
+def name(name: str, /, *, run: RunArgument = "latest", workspace: WorkspaceOption = None) -> None:
     """Name a run, so that it can be found later and `gc` keeps it.
 
     Parameters
     ----------
     name
         Such as "submitted". An empty name removes the run's name.
-    run
-        The run's id or present name.
     """
     run_id = Workspace(workspace).name(name, run=run)
     say(f"Run {run_id} is now called {name}." if name else f"Run {run_id} has no name now.")

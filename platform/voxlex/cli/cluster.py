@@ -1,9 +1,15 @@
 """Commands for runs that go on without you. `status` and `cancel` need only the workspace."""
 
 import sys
-from pathlib import Path
 
-from voxlex.cli.options import JsonOption, SetOption, WorkspaceOption
+from voxlex.cli.options import (
+    JsonOption,
+    NameOption,
+    RunArgument,
+    SetOption,
+    StudyArgument,
+    WorkspaceOption,
+)
 from voxlex.cli.output import heading, print_json, print_table, say
 from voxlex.handle import UNDER_WAY, Run, Status
 from voxlex.problems import InputError, some
@@ -14,12 +20,12 @@ from voxlex_catalog.runs import RunLog
 
 
 def submit(
-    study: Path,
+    study: StudyArgument,
     /,
     *,
     cluster: str,
     overrides: SetOption = (),
-    name: str | None = None,
+    name: NameOption = None,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> int:
@@ -27,12 +33,8 @@ def submit(
 
     Parameters
     ----------
-    study
-        The study file.
     cluster
         A Dask scheduler's address, or a cluster file.
-    name
-        Name the run, so that it can be found later and `gc` keeps it.
     """
     run = Workspace(workspace).submit(study, cluster=cluster, overrides=overrides, name=name)
     found = run.status()
@@ -42,11 +44,12 @@ def submit(
         say(str(found))
     if found.state in UNDER_WAY:
         print("`voxlex status` shows how far it is, and `voxlex cancel` stops it.", file=sys.stderr)
-    return found.state == "failed"
+    # What fails after the handover is for `status` to tell, however soon it fails.
+    return found.state == "failed" and not _had_work(run)
 
 
 def status(
-    run: str = "latest",
+    run: RunArgument = "latest",
     /,
     *,
     subjects: bool = False,
@@ -58,8 +61,6 @@ def status(
 
     Parameters
     ----------
-    run
-        A run's name or id.
     subjects
         Give a row for each subject.
     wait
@@ -93,6 +94,12 @@ def cancel(
     if handle.log.ending():
         print(f"Run {handle.id} has ended already.", file=sys.stderr)
     _show(handle.cancel(), subjects=False, as_json=as_json)
+
+
+def _had_work(run: Run) -> bool:
+    plan = run.log.plan()
+    units = (unit for step in (plan["steps"] if plan else ()) for unit in step["units"])
+    return any(unit["state"] == "pending" for unit in units)
 
 
 def _under_way(workspace: str | None) -> list[Run]:

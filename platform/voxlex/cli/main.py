@@ -3,6 +3,7 @@
 import gc
 import io
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
@@ -103,6 +104,10 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A terminal that is not UTF-8 has no arrows, and may lack a label's letters.
         sys.stdout.reconfigure(errors="backslashreplace")
+    # As after Ctrl-C, the run is recorded as stopped and its jobs leave the queue.
+    for ending in (signal.SIGTERM, signal.SIGHUP) if sys.argv[1:2] == ["run"] else ():
+        if signal.getsignal(ending) == signal.SIG_DFL:
+            signal.signal(ending, signal.default_int_handler)
     status = invoke(sys.argv[1:])
     if status == 130:
         # A kernel cannot be interrupted, and Python would wait for its thread.

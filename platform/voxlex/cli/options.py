@@ -1,11 +1,18 @@
 """Options that several commands share."""
 
+from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
 
 from voxlex.problems import InputError
 
+StudyArgument = Annotated[Path, Parameter(help="The study file.")]
+StepArgument = Annotated[str, Parameter(help="A step's name, or RUN:STEP.")]
+RunArgument = Annotated[str, Parameter(help="A run's name or id, `latest` or `previous`.")]
+NameOption = Annotated[
+    str | None, Parameter(help="Name the run, so that it can be found later and `gc` keeps it.")
+]
 WorkspaceOption = Annotated[
     str | None,
     Parameter(

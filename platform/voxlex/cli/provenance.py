@@ -5,6 +5,7 @@ from pathlib import PurePath
 
 from voxlex.cli.options import (
     JsonOption,
+    StepArgument,
     SubjectOption,
     WhereOption,
     WorkspaceOption,
@@ -21,7 +22,7 @@ FILES = 40
 
 
 def lineage(
-    step: str,
+    step: StepArgument,
     /,
     *,
     subject: SubjectOption = None,
@@ -29,13 +30,7 @@ def lineage(
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Trace a step back to each input file and its checksum. `--json` leaves nothing out.
-
-    Parameters
-    ----------
-    step
-        A step's name, or RUN:STEP.
-    """
+    """Trace a step back to each input file and its checksum. `--json` leaves nothing out."""
     found = Workspace(workspace).lineage(step, **chosen_labels(subject, where))
     if as_json:
         return print_json(found)
@@ -119,7 +114,7 @@ def _moved(moved: dict[str, float]) -> str:
 
 
 def reproduce(
-    step: str,
+    step: StepArgument,
     /,
     *,
     subject: SubjectOption = None,
@@ -130,11 +125,6 @@ def reproduce(
     """Compute a step again from its manifests alone, and compare. The workspace is not changed.
 
     The exit status is 0 only if every number is the same, bit for bit.
-
-    Parameters
-    ----------
-    step
-        A step's name, or RUN:STEP.
     """
     found = Workspace(workspace).reproduce(step, **chosen_labels(subject, where))
     others = [one for one in found if not one.identical]

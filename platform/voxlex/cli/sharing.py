@@ -4,6 +4,8 @@ from pathlib import Path
 
 from voxlex.cli.options import (
     ForceOption,
+    RunArgument,
+    StepArgument,
     SubjectOption,
     WhereOption,
     WorkspaceOption,
@@ -15,7 +17,7 @@ from voxlex.workspace import Workspace
 
 
 def export(
-    step: str,
+    step: StepArgument,
     file: Path,
     /,
     *,
@@ -34,8 +36,6 @@ def export(
 
     Parameters
     ----------
-    step
-        A step's name, or RUN:STEP.
     file
         Where to write.
     table
@@ -45,14 +45,15 @@ def export(
     """
     labels = chosen_labels(subject, where)
     ws = Workspace(workspace)
-    say(f"Wrote {some(ws.export(step, file, table=table, figure=figure, force=force, **labels))}")
+    written = ws.export(step, file, table=table, figure=figure, force=force, where=labels)
+    say(f"Wrote {some(written)}")
 
 
 def report(
     file: Path,
     /,
     *,
-    run: str = "latest",
+    run: RunArgument = "latest",
     subjects: tuple[str, ...] = (),
     force: ForceOption = False,
     workspace: WorkspaceOption = None,
@@ -63,8 +64,6 @@ def report(
     ----------
     file
         Where to write. An earlier report there is replaced.
-    run
-        A run's name or id.
     subjects
         Whose quality-control figures to draw first, where there are too many to draw all.
     """

@@ -3,12 +3,17 @@
 import sys
 import textwrap
 from dataclasses import asdict
-from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter, validators
 
-from voxlex.cli.options import JsonOption, SetOption, WorkspaceOption
+from voxlex.cli.options import (
+    JsonOption,
+    NameOption,
+    SetOption,
+    StudyArgument,
+    WorkspaceOption,
+)
 from voxlex.cli.output import heading, print_json, print_table, printable, say
 from voxlex.kind import HEADLINE
 from voxlex.registry import find_kind
@@ -17,7 +22,7 @@ from voxlex_catalog.lookup import StepRef, count_units, list_steps
 
 
 def check(
-    study: Path,
+    study: StudyArgument,
     /,
     *,
     overrides: SetOption = (),
@@ -27,11 +32,6 @@ def check(
     """List a study's problems, and what a run would compute, why, and at what cost.
 
     It reads headers and tables, not whole images, and computes nothing.
-
-    Parameters
-    ----------
-    study
-        The study file.
     """
     found = Workspace(workspace).check(study, overrides=overrides)
     if as_json:
@@ -48,13 +48,13 @@ def check(
 
 
 def run(
-    study: Path,
+    study: StudyArgument,
     /,
     *,
     cluster: str | None = None,
     threads: Annotated[int | None, Parameter(validator=validators.Number(gte=1))] = None,
     overrides: SetOption = (),
-    name: str | None = None,
+    name: NameOption = None,
     workspace: WorkspaceOption = None,
     as_json: JsonOption = False,
 ) -> int:
@@ -62,14 +62,10 @@ def run(
 
     Parameters
     ----------
-    study
-        The study file.
     cluster
         A Dask scheduler's address, or a cluster file. Without it, work runs in this process.
     threads
         How many threads to use in this process. Default: one for each core.
-    name
-        Name the run, so that it can be found later and `gc` keeps it.
     """
     from voxlex.summary import RunError
 
@@ -97,8 +93,7 @@ def print_headlines(ws: Workspace, run_id: str) -> None:
             results = ws.results(str(ref))
             for position, (name, rows) in enumerate(results.rows().items()):
                 if rows and (position == 0 or name == HEADLINE):
-                    brief = position == 0 and kind.brief
-                    titles = [*results[0].sweep, *results[0].labels, *(brief or rows[0])]
+                    titles = [*results[0].sweep, *results[0].labels, *kind.brief.get(name, rows[0])]
                     heading(f"{step['step']}: {name}" if position else step["step"])
                     print_table([{title: row.get(title) for title in titles} for row in rows], 30)
                     say()

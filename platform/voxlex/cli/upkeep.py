@@ -33,7 +33,7 @@ def verify(
     verb = "is" if found.results == 1 else "are"
     say(f"{counted(found.results, 'result')} ({size(found.bytes)}) {verb} sound.")
     if found.set_aside:
-        say(f"The damage is now in {found.set_aside}. Run the study again, before any `voxlex gc`.")
+        say(f"The damage is now in {found.set_aside}. Run the study again.")
     if not dry_run:
         say("The catalog was rebuilt.")
     return not found.ok

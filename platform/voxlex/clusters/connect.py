@@ -1,6 +1,7 @@
 """A client for whatever cluster the user named."""
 
 import logging
+import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
@@ -19,8 +20,8 @@ def connect(cluster: str | None, threads: int | None) -> AbstractContextManager[
     if cluster is None:
         return local_client(threads)
     if threads:
-        raise InputError("`threads` is for work in this process. A cluster has its own number.")
-    return open_cluster(read_cluster(str(cluster)))
+        warnings.warn("`threads` is not used: a cluster has its own number.", stacklevel=2)
+    return open_cluster(read_cluster(cluster))
 
 
 def open_cluster(spec: ClusterSpec) -> AbstractContextManager[Client]:
@@ -43,7 +44,8 @@ def _running(spec: Running) -> Iterator[Client]:
     files = {name: str(path) for name, path in named.items() if path}
     security = Security(require_encryption=bool(files) or None, **files)
     tls = security.get_tls_config_for_role("client")
-    if spec.address.startswith("tls://") and not (tls["ca_file"] and tls["cert"]):
+    address = f"tls://{spec.address}" if files and "://" not in spec.address else spec.address
+    if address.startswith("tls://") and not (tls["ca_file"] and tls["cert"]):
         raise InputError(
             f"{spec.address} needs TLS files. Name `address`, `ca`, `cert` and `key` in a "
             "cluster file, and give that file as the cluster."
@@ -52,7 +54,7 @@ def _running(spec: Running) -> Iterator[Client]:
     with silence_logging_cmgr(logging.CRITICAL):
         try:
             client = Client(
-                spec.address, security=security, timeout=CONNECT_SECONDS, set_as_default=False
+                address, security=security, timeout=CONNECT_SECONDS, set_as_default=False
             )
         except (OSError, ValueError, RuntimeError) as error:
             cause = str(error.__cause__ or error).rpartition(">: ")[2]

@@ -98,6 +98,12 @@ class Queue(_Settings):
     #: Where logs and keys go. Workers must see it.
     folder: Place | None = None
 
+    @property
+    def lifetime(self) -> int:
+        """The seconds after which a worker hands its data over, before the queue would kill it."""
+        limit = seconds(self.walltime)
+        return limit - min(600, max(30, limit // 10))
+
 
 ClusterSpec = Running | Processes | Queue
 _KINDS: dict[str, type[ClusterSpec]] = {

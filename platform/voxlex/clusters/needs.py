@@ -12,7 +12,7 @@ import voxlex
 from voxlex.problems import InputError
 from voxlex.registry import find_job, installed
 from voxlex_catalog.errors import WorkspaceError
-from voxlex_catalog.storage import Storage
+from voxlex_catalog.storage import Disk, Storage
 
 SAMPLED_FILES = 8
 
@@ -42,7 +42,7 @@ class Needs:
         """Why this process cannot do the work; nothing if it can."""
         try:
             here = _software(self.jobs)
-            seen = self.storage.exists(self.proof)
+            seen = self._sees_proof()
         except (InputError, WorkspaceError, OSError) as error:
             return str(error)
         for name, wanted in self.software:
@@ -56,12 +56,25 @@ class Needs:
                 f"It cannot see the workspace {self.storage.url}. Put the workspace on a file "
                 "system that all workers mount at the same path, or on S3."
             )
+        if isinstance(self.storage, Disk) and not os.access(self.storage.url, os.W_OK):
+            return (
+                f"It cannot write to the workspace {self.storage.url}. Run workers as a user who "
+                "can, and do not mount it read-only."
+            )
         if unseen := [file for file in self.files if not os.access(file, os.R_OK)]:
             return (
                 f"It cannot read the input {unseen[0]}. Workers need the inputs at the same "
                 "paths as the machine that starts the study."
             )
         return ""
+
+    def _sees_proof(self) -> bool:
+        try:
+            # Unlike `exists`, this gets past what an NFS client remembers of a folder.
+            self.storage.read(self.proof)
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        return True
 
     def require(self) -> None:
         """The guard of each task, for a worker that joined since the driver last looked."""

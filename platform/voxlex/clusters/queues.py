@@ -1,7 +1,6 @@
 """Workers from SLURM, PBS, SGE or LSF, through dask-jobqueue. The scheduler is in this process."""
 
 import logging
-import math
 import shlex
 import shutil
 import signal
@@ -14,18 +13,16 @@ from pathlib import Path
 from typing import Any
 
 import dask
-from distributed import Adaptive, Client, SchedulerPlugin, Security, Status
+from distributed import Client, Security, Status
 from platformdirs import user_state_path
 
 from voxlex.clusters.files import Queue, seconds
-from voxlex.clusters.local import CONFIG, LOOPBACK, NO_DASHBOARD, new_security
-from voxlex.clusters.vetting import DEMAND, TROUBLE
+from voxlex.clusters.local import CONFIG, LOOPBACK, NO_DASHBOARD, WORKER_PROCESSES, new_security
+from voxlex.clusters.scaling import Roll, Scaling
 from voxlex_catalog.errors import WorkspaceError
 
-#: A job may have waited hours in the queue, so a lull between steps must not send it back.
-IDLE_SECONDS = 60
-#: How many jobs in a row may end without a worker, or with the same task unfinished.
-PATIENCE = 3
+#: For the scheduler and the workers. A job whose worker has been gone this long is replaced.
+SETTINGS = CONFIG | WORKER_PROCESSES | {"distributed.deploy.lost-worker-timeout": "2m"}
 
 
 @contextmanager
@@ -34,14 +31,15 @@ def queue_client(spec: Queue) -> Iterator[Client]:
     parent.mkdir(parents=True, exist_ok=True)
     # Only its owner can enter a folder from mkdtemp.
     folder = Path(tempfile.mkdtemp(prefix=time.strftime("cluster-%Y%m%d-%H%M%S-"), dir=parent))
-    with _keys(folder) as security, dask.config.set(CONFIG):
+    with _keys(folder) as security, dask.config.set(SETTINGS):
         cluster = _cluster(spec, folder, security)
         with cluster, Client(cluster, set_as_default=False) as client:
-            roll = _Roll()
+            roll = Roll()
             cluster.scheduler.add_plugin(roll)
             cluster.sync(_first_job, cluster)
-            scaling = {"minimum": 1, "maximum": spec.jobs, "wait_count": IDLE_SECONDS}
-            cluster.adapt(_Scaling, interval="1s", roll=roll, folder=folder, spec=spec, **scaling)
+            cluster.adapt(
+                Scaling, minimum=1, maximum=spec.jobs, spec=spec, folder=folder, roll=roll
+            )
             yield client
 
 
@@ -80,15 +78,23 @@ def _cluster(spec: Queue, folder: Path, security: Security) -> Any:
         raise WorkspaceError(f"There is no `{command}` here. Start on a node that submits jobs.")
     if shlex.quote(str(folder)) != str(folder):
         raise WorkspaceError(f"Job scripts cannot name {folder}. Set a plainer `folder`.")
+    options = _job_options(spec)
+    # Otherwise a job would get one core and use many. Each site names its own environments.
+    if spec.kind == "sge" and spec.cores > 1 and "-pe" not in str(options["job_extra_directives"]):
+        raise WorkspaceError(
+            "SGE gives a job several cores only through a parallel environment. Name one that "
+            f'`qconf -spl` lists, as in directives = ["-pe smp {spec.cores}"].'
+        )
 
     class Job(cluster_type.job_cls):  # type: ignore[misc,name-defined]
         objection = ""
 
-        def __init__(self, scheduler: str, name: str, **options: Any) -> None:
+        def __init__(self, scheduler: str, name: str, **given: Any) -> None:
             # Dask hears of a job only if its worker connects. This tells of those that do not.
             mark = [f"exec >{folder}/{name}.log 2>&1", f"trap ': >{folder}/{name}.ended' EXIT"]
-            prologue = [*mark, *spec.prologue]
-            super().__init__(scheduler, name, job_script_prologue=prologue, **options)
+            settings = f"export DASK_INTERNAL_INHERIT_CONFIG={dask.config.serialize(SETTINGS)}"
+            prologue = [*mark, *_configured(spec, "job-script-prologue"), *spec.prologue, settings]
+            super().__init__(scheduler, name, job_script_prologue=prologue, **given)
 
         async def start(self) -> None:
             try:
@@ -112,27 +118,35 @@ def _cluster(spec: Queue, folder: Path, security: Security) -> Any:
             """Never a name that was used before, whose mark would still be there."""
             return f"worker-{next(numbers)}"
 
-    where = {"host": spec.host} if spec.host else {}
+    where = dict(_configured(spec, "scheduler-options"))
+    if spec.host or spec.interface:
+        where = {name: value for name, value in where.items() if name not in ("host", "interface")}
+        where |= {"host": spec.host} if spec.host else {}
     return Cluster(
         job_cls=Job,
         # Given its default, "tls://", a worker would take the address of its default route, and
         # not the one by which it reaches the scheduler.
         protocol="tls",
         security=security,
-        scheduler_options=NO_DASHBOARD | where,
+        scheduler_options=where | NO_DASHBOARD,
         log_directory=str(folder),
         silence_logs=logging.CRITICAL,
-        **job_options(spec),
+        **options,
     )
 
 
-def job_options(spec: Queue) -> dict[str, Any]:
+def _configured(spec: Queue, name: str) -> Any:
+    """A site's own setting, which dask-jobqueue would drop in favour of an argument."""
+    return dask.config.get(f"jobqueue.{spec.kind}.{name}", None) or ()
+
+
+def _job_options(spec: Queue) -> dict[str, Any]:
     """dask-jobqueue's arguments. What is left out comes from the user's Dask configuration."""
     limit = seconds(spec.walltime)
     clock = f"{limit // 3600:02}:{limit // 60 % 60:02}:{limit % 60:02}"
-    # A worker hands its data over and leaves before the queue would kill it, and not all at once.
-    margin = min(300, max(15, limit // 20))
-    leaving = [f"--lifetime={limit - 2 * margin}s", f"--lifetime-stagger={margin // 2}s"]
+    # Workers that began together do not all leave at once.
+    stagger = (limit - spec.lifetime) // 4
+    leaving = [f"--lifetime={spec.lifetime}s", f"--lifetime-stagger={stagger}s"]
     listening = ["--no-dashboard", f"--dashboard-address={LOOPBACK}:0"]
     listening += [f"--host={LOOPBACK}"] if spec.host in (LOOPBACK, "localhost") else []
     options = {
@@ -143,10 +157,10 @@ def job_options(spec: Queue) -> dict[str, Any]:
         "walltime": clock.rpartition(":")[0] if spec.kind == "lsf" else clock,
         "queue": spec.queue,
         "account" if spec.kind in ("slurm", "pbs") else "project": spec.account,
-        "job_extra_directives": spec.directives or None,
+        "job_extra_directives": [*_configured(spec, "job-extra-directives"), *spec.directives],
         "python": spec.python,
         "interface": spec.interface,
-        "worker_extra_args": leaving + listening,
+        "worker_extra_args": [*_configured(spec, "worker-extra-args"), *leaving, *listening],
     }
     return {name: value for name, value in options.items() if value is not None}
 
@@ -158,57 +172,3 @@ async def _first_job(cluster: Any) -> None:
     for job in cluster.workers.values():
         if job.objection:
             raise WorkspaceError(f"The queue refused a job: {job.objection}")
-
-
-class _Roll(SchedulerPlugin):
-    """Which jobs' workers have connected, and which tasks were unfinished when workers retired."""
-
-    def __init__(self) -> None:
-        self.connected: set[str] = set()
-        self.absent = 0
-        self.outlasted: dict[Any, int] = {}
-
-    def add_worker(self, scheduler: Any, worker: str) -> None:
-        self.connected.add(scheduler.workers[worker].name)
-        self.absent = 0
-
-    def log_event(self, topic: str, msg: Any) -> None:
-        if topic == "all" and msg.get("action") == "remove-worker" and msg["expected"]:
-            for key in msg["processing-tasks"]:
-                self.outlasted[key] = self.outlasted.get(key, 0) + 1
-
-
-class _Scaling(Adaptive):
-    """Asks for the jobs that the whole study could use, where Dask sees only the next few units."""
-
-    def __init__(self, cluster: Any, roll: _Roll, folder: Path, spec: Queue, **options: Any):
-        super().__init__(cluster, **options)
-        self.queue, self.roll, self.folder, self.spec = cluster, roll, folder, spec
-        self.held_until = 0.0
-
-    async def target(self) -> int:
-        scheduler, roll = self.queue.scheduler, self.roll
-        marks = {mark.stem for mark in self.folder.glob("*.ended")}
-        if ended := sorted(marks & self.queue.worker_spec.keys()):
-            await self.queue.scale_down(ended)
-        if absent := [name for name in ended if name not in roll.connected]:
-            roll.absent += len(absent)
-            self.held_until = time.monotonic() + IDLE_SECONDS
-            if not self.plan and roll.absent >= (PATIENCE if roll.connected else 1):
-                return self._give_up(_never_connected(self.folder / f"{absent[-1]}.log"))
-        if any(n > PATIENCE and key in scheduler.tasks for key, n in roll.outlasted.items()):
-            return self._give_up("A task takes longer than a job may run. Raise `walltime`.")
-        demand = max(scheduler.get_metadata([DEMAND], 0), len(scheduler.tasks))
-        wanted = math.ceil(demand / self.spec.cores)
-        # After a job that came to nothing, as at a queue's limit for one user, wait a while.
-        return min(wanted, len(self.plan)) if time.monotonic() < self.held_until else wanted
-
-    def _give_up(self, reason: str) -> int:
-        self.queue.scheduler.set_metadata([TROUBLE], reason)
-        self.stop()
-        return len(self.plan)
-
-
-def _never_connected(log: Path) -> str:
-    lines = log.read_text(errors="replace").splitlines()[-3:] if log.exists() else []
-    return "\n  ".join([f"A job ended before its worker connected. {log} ends:", *lines])

@@ -1,12 +1,13 @@
 """Which of a cluster's workers may compute for a run."""
 
 import secrets
+import time
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import replace
 
-from distributed import Client
+from distributed import Client, Status, Worker
 
 from voxlex.clusters.needs import Needs
 from voxlex.problems import some
@@ -15,6 +16,9 @@ from voxlex_catalog.errors import WorkspaceError
 #: Dask metadata. A queue's cluster says why no worker will come, and a driver how many threads
 #: it could keep busy.
 TROUBLE, DEMAND = "voxlex-trouble", "voxlex-demand"
+
+#: How long a worker may be paused with nothing in hand, and how often that is looked for.
+STALL_SECONDS = 5
 
 #: How a client fails once its scheduler is gone, depending on how far it is with closing.
 _GONE = (OSError, RuntimeError, AttributeError, CancelledError)
@@ -38,6 +42,8 @@ class Crew:
         #: The reason for each that may not.
         self.refused: dict[str, str] = {}
         self._silent: set[str] = set()
+        self._stalled: set[str] = set()
+        self._looked = time.monotonic()
 
     def review(self, demand: int = 0) -> None:
         """Vet the workers that have joined. Raises if those present are all unfit."""
@@ -51,6 +57,8 @@ class Crew:
                 self.client.set_metadata(DEMAND, demand)
             new = [w for w in present if w not in self.fit and w not in self.refused]
             verdicts = dict.fromkeys(self.fit, "") | self.refused | self._vet(new)
+            if self.needs and time.monotonic() - self._looked > STALL_SECONDS:
+                self._wake_stalled()
         except _GONE:
             raise ClusterLostError from None
         self.fit = {w: threads for w, threads in present.items() if verdicts.get(w) == ""}
@@ -75,6 +83,23 @@ class Crew:
                 self._silent.add(worker)
         return verdicts
 
+    def _wake_stalled(self) -> None:
+        """By default Dask pauses a worker at 80% of its memory, until some of that is freed.
+
+        One that has no task in hand will free none, so it would keep its tasks waiting for ever.
+        """
+        workers = self.client.scheduler_info(n_workers=-1)["workers"]
+        stalled = {
+            address
+            for address, worker in workers.items()
+            if address in self.fit
+            and worker["status"] == "paused"
+            and not worker["metrics"]["task_counts"].get("executing")
+        }
+        if still := sorted(stalled & self._stalled):
+            self.client.run(_stop_pausing, workers=still, on_error="ignore")
+        self._stalled, self._looked = stalled, time.monotonic()
+
     def refusal(self) -> str:
         by_reason: dict[str, list[str]] = {}
         for worker, reason in self.refused.items():
@@ -83,6 +108,13 @@ class Crew:
             f"Refused the worker{'s' * (len(workers) > 1)} {some(workers, 3)}. {reason}"
             for reason, workers in by_reason.items()
         )
+
+
+def _stop_pausing(dask_worker: Worker) -> None:
+    """Past its memory limit, its nanny still restarts it."""
+    dask_worker.memory_manager.memory_pause_fraction = False
+    if dask_worker.status == Status.paused:
+        dask_worker.status = Status.running
 
 
 def _cannot_run(error: BaseException) -> str:

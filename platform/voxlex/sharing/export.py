@@ -6,33 +6,34 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from voxlex.kind import Exporter
 from voxlex.problems import InputError
 from voxlex.registry import find_kind
 from voxlex.results import Results
 from voxlex.sharing.files import write_safely
-from voxlex.spreadsheet import as_text
 from voxlex.sweeps import choose_figure, choose_table, one_setting, open_all
+from voxlex.wording import as_text
 
 if TYPE_CHECKING:
     import pandas as pd
 
+TableWriter = Callable[["pd.DataFrame", Path], None]
 XLSX_ROWS = 1_048_575
 
 
 def export(
     results: Results, run_id: str, file: Path, *, table: str | None, figure: int, force: bool
 ) -> list[Path]:
-    kind = find_kind(results.kind)
-    writers: dict[str, Callable[[Path], object]] = {".nc": partial(_netcdf, results)}
-    for ending, write in _TABLES.items():
-        writers[ending] = lambda path, w=write: w(choose_table(results, table), path)  # type: ignore[misc]
-    for ending in (".svg", ".pdf", ".png"):
-        writers[ending] = partial(_figure, results, figure)
-    for ending in (".prov.json", ".provn"):
-        writers[ending] = partial(_prov, results, run_id)
-    for ending, exporter in kind.exports().items():
-        writers[ending] = lambda path, e=exporter: e(one_setting(results), path)  # type: ignore[misc]
-    writers.setdefault(".json", writers[".prov.json"])
+    writers: dict[str, Callable[[Path], None]] = {
+        **{ending: partial(_table, write, results, table) for ending, write in _TABLES.items()},
+        ".nc": partial(_netcdf, results),
+        **dict.fromkeys((".svg", ".pdf", ".png"), partial(_figure, results, figure)),
+        **dict.fromkeys((".prov.json", ".provn", ".json"), partial(_prov, results, run_id)),
+        **{
+            ending: partial(_of_the_kind, write, results)
+            for ending, write in find_kind(results.kind).exports().items()
+        },
+    }
     endings = [ending for ending in writers if file.name.lower().endswith(ending)]
     if not endings:
         raise InputError(f"Step {results.step!r} exports as {', '.join(writers)}, not {file.name}.")
@@ -40,6 +41,14 @@ def export(
         return write_safely(file, writers[max(endings, key=len)], force=force)
     except ImportError:
         raise InputError(f"Writing {file.name} needs voxlex's `export` extra.") from None
+
+
+def _of_the_kind(write: Exporter, results: Results, path: Path) -> None:
+    write(one_setting(results), path)
+
+
+def _table(write: TableWriter, results: Results, name: str | None, path: Path) -> None:
+    write(choose_table(results, name), path)
 
 
 def _delimited(table: "pd.DataFrame", path: Path, **options: Any) -> None:
@@ -72,7 +81,7 @@ def _is_mixed(values: "pd.Series[Any]") -> bool:
     return values.dtype == object and {str} < set(map(type, values.dropna()))
 
 
-_TABLES: dict[str, Callable[["pd.DataFrame", Path], None]] = {
+_TABLES: dict[str, TableWriter] = {
     ".tsv": partial(_delimited, sep="\t", na_rep="n/a"),
     ".tsv.gz": partial(_delimited, sep="\t", na_rep="n/a"),
     ".csv": _delimited,
