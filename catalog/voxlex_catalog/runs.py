@@ -66,6 +66,10 @@ def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
+def new_id() -> str:
+    return datetime.now(UTC).strftime("%Y%m%d-%H%M%S-%f")[:-3] + secrets.token_hex(2)
+
+
 @dataclass(frozen=True)
 class RunLog:
     """One run's folder. Ids sort by the time at which their runs began."""
@@ -75,8 +79,7 @@ class RunLog:
 
     @classmethod
     def start(cls, storage: Storage, record: RunRecord) -> "RunLog":
-        moment = datetime.now(UTC).strftime("%Y%m%d-%H%M%S-%f")[:-3]
-        log = cls(storage, moment + secrets.token_hex(2))
+        log = cls(storage, new_id())
         try:
             log.beat()
             log._write("plan.json", record)

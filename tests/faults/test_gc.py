@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from clusters.rig import MEAN, until
+from clusters.rig import MEAN, until, write_toml
 from voxlex import RunError, runner
 from voxlex_catalog import pulse
 from voxlex_catalog.runs import RunLog
@@ -57,6 +57,26 @@ def test_studies_that_share_step_names_are_all_kept(toy, ws, client):
         study = {"name": name, "steps": toy}
         ws.run(study, client=client, overrides=[f"scaled.factor={factor}"], progress=False)
     assert freed(ws) == 0
+
+
+def test_a_study_file_of_the_same_name_is_another_study_unless_it_is_a_copy(run, toy, tmp_path):
+    def study(folder):
+        (tmp_path / folder).mkdir()
+        return write_toml(tmp_path / folder / "study.toml", toy)
+
+    run(study("first"))
+    assert freed(run(study("copy"), "scaled.factor=3")) == 4
+    (tmp_path / "09.txt").write_text("1 1\n")
+    assert freed(run(study("other"), f"read.files={tmp_path}/09.txt")) == 0
+
+
+def test_a_damaged_plan_does_not_cost_its_results(run, toy, cli):
+    ws = run(toy)
+    ws.storage.replace(f"runs/{ws.last.run_id}/plan.json", b"{")
+    assert not ws.verify().ok
+    assert "Run its study again" in cli("gc", "--delete", status=1)
+    assert run(toy).last.reused == 7
+    assert [item.sort for item in ws.gc(delete=True).items] == ["set aside by verify"]
 
 
 def test_a_failed_run_does_not_cost_the_last_whole_results(run, toy, ws, tmp_path):

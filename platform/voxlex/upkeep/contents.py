@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterator
 
+from voxlex_catalog.runs import RUN_ID
 from voxlex_catalog.storage import Storage
 
 KEY, ATTEMPT = "[0-9a-f]{32}", "[0-9a-f]{8}"
-#: What `verify` found damaged goes into a folder named for the moment.
-ASIDE = r"\d{8}-\d{6}-[0-9a-f]{8}"
+#: What `verify` found damaged goes into a folder that is named, as runs are, for the moment.
+ASIDE = RUN_ID.pattern
 
 
 def matching(storage: Storage, folder: str, pattern: str) -> list[str]:

@@ -11,11 +11,11 @@ from typing import Literal
 
 from voxlex.problems import some
 from voxlex.upkeep.contents import ASIDE, ATTEMPT, KEY, matching, result_keys
-from voxlex_catalog.errors import DamagedError
+from voxlex_catalog.errors import DamagedError, WorkspaceError
 from voxlex_catalog.layout import require_workspace
 from voxlex_catalog.manifest import read_manifest
 from voxlex_catalog.pulse import upkeep
-from voxlex_catalog.runs import RunLog, run_names
+from voxlex_catalog.runs import RunLog, RunRecord, run_names
 from voxlex_catalog.storage import Disk, Storage, manifest_path, result_folder
 
 #: A driver that has fallen silent may come back, say when its cluster gets a worker again.
@@ -46,6 +46,7 @@ class Garbage:
 
 def collect(storage: Storage, *, delete: bool = False) -> Garbage:
     require_workspace(storage)
+    _require_plans(storage)
     with upkeep(storage) if delete else nullcontext():
         survey = _Survey(storage)
         items = [_measured(storage, sort, path) for sort, path in survey.garbage()]
@@ -54,6 +55,20 @@ def collect(storage: Storage, *, delete: bool = False) -> Garbage:
                 storage.remove(f"{item.path}/{_FIRST[item.sort]}")
             storage.remove(item.path)
     return Garbage(delete, sum(item.bytes for item in items), items, survey.kept)
+
+
+def _require_plans(storage: Storage) -> None:
+    """The results of a run whose plan was damaged would look as if nothing needed them."""
+    latest = max((log.id for log in RunLog.all(storage)), default="")
+    for name in matching(storage, "damaged", ASIDE):
+        runs = f"damaged/{name}/runs"
+        if name > latest and any(
+            storage.exists(f"{runs}/{r}/plan.json") for r in storage.names(runs)
+        ):
+            raise WorkspaceError(
+                "`voxlex verify` set a run's plan aside, so nothing says which results it needs. "
+                f"Run its study again, which computes nothing, or delete damaged/{name}."
+            )
 
 
 def _measured(storage: Storage, sort: Sort, path: str) -> Item:
@@ -71,7 +86,9 @@ class _Survey:
         self.dropped: list[RunLog] = []
         self._names = run_names(storage)
         #: Each study's steps whose latest run has been seen, and whether a whole one has.
-        self._whole: dict[tuple[str, str], bool] = {}
+        self._whole: dict[tuple[str, str | None, str], bool] = {}
+        #: For each study's name, its files, each with the one that it counts as.
+        self._files: dict[str, dict[str | None, str | None]] = {}
         for log in reversed(RunLog.all(storage)):
             self._weigh(log)
 
@@ -82,7 +99,7 @@ class _Survey:
         latest, keys = [], set[str]()
         for step in record["steps"] if record else ():
             assert record
-            name = record["study"], step["name"]
+            name = record["study"], self._file(record), step["name"]
             whole = all(unit["state"] in ("computed", "reused") for unit in step["units"])
             # A run that failed halfway must not cost the last complete results.
             if name not in self._whole or (whole and not self._whole[name]):
@@ -101,6 +118,15 @@ class _Survey:
             return
         # A run that needs nothing beyond these keeps its record too, as history.
         self.needed.update(keys)
+
+    def _file(self, record: RunRecord) -> str | None:
+        """Many studies are called `study`. One in another folder that read other data is another
+        study, and one that read nothing else has only been moved or copied."""
+        file, known = record["file"], self._files.setdefault(record["study"], {})
+        if file not in known:
+            read = {u["key"] for step in record["steps"] for u in step["units"] if u["paths"]}
+            known[file] = next(iter(known), file) if read <= self.needed else file
+        return known[file]
 
     def garbage(self) -> Iterator[tuple[Sort, str]]:
         """Records come first, so that none is ever left naming a result that has gone."""

@@ -2,8 +2,6 @@
 
 import errno
 import json
-import secrets
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -18,7 +16,7 @@ from voxlex_catalog.index import Index
 from voxlex_catalog.layout import require_workspace
 from voxlex_catalog.manifest import is_sealed
 from voxlex_catalog.pulse import upkeep
-from voxlex_catalog.runs import Event, RunLog
+from voxlex_catalog.runs import Event, RunLog, new_id
 from voxlex_catalog.storage import Disk, Storage, manifest_path, result_folder
 
 THREADS = 8
@@ -103,7 +101,7 @@ def _inspect(storage: Storage, key: str) -> int | str:
 
 
 def _set_aside(storage: Storage, damaged: list[Damage]) -> str:
-    aside = f"damaged/{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}"
+    aside = f"damaged/{new_id()}"
     for damage in damaged:
         if storage.exists(damage.path):
             storage.move(damage.path, f"{aside}/{damage.path}")
