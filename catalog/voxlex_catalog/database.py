@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -96,12 +97,16 @@ def writing(engine: Engine) -> Iterator[Connection]:
 
 def select_only(engine: Engine, sql: str) -> tuple[list[str], list[tuple[Any, ...]]]:
     """Run one statement that can do nothing but read: its columns and rows."""
+    if re.search("[\0\ud800-\udfff]", sql):
+        raise WorkspaceError("The query holds bytes that are not UTF-8 text. Type it again.")
     with engine.connect() as connection:
         driver: Any = connection.connection.driver_connection
         if engine.name == "sqlite":
             driver.set_authorizer(
                 lambda action, *_: sqlite3.SQLITE_OK if action in _READING else sqlite3.SQLITE_DENY
             )
+            # Only while Python runs can Ctrl-C stop a query that has no end.
+            driver.set_progress_handler(lambda: 0, 1_000_000)
             cursor = driver.cursor()
         else:
             driver.read_only = True
@@ -111,7 +116,7 @@ def select_only(engine: Engine, sql: str) -> tuple[list[str], list[tuple[Any, ..
             cursor.execute(sql)
             return [column[0] for column in cursor.description or ()], cursor.fetchall()
         except engine.dialect.loaded_dbapi.Error as error:
-            cause = str(error).splitlines()[0]
+            cause = str(error).partition("\n")[0]
             known = inspect(engine)
             names = sorted({*known.get_view_names(), *schema.metadata.tables})
             raise WorkspaceError(

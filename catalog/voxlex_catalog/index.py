@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from sqlalchemy import Executable
+from sqlalchemy import Connection, Executable
 from sqlalchemy.exc import DBAPIError
 
 from voxlex_catalog import database
@@ -29,8 +29,8 @@ class Index:
             self.engine = database.connect_sqlite(database.sqlite_file(storage))
         with self._errors():
             database.migrate(self.engine)
-            with self.engine.connect() as connection:
-                behind = bool(Sync(connection, storage, self.workspace))
+        with self.reading() as connection:
+            behind = bool(Sync(connection, storage, self.workspace))
         if behind:
             with self.syncing() as sync:
                 sync.apply()
@@ -41,8 +41,13 @@ class Index:
         with self._errors(), database.writing(self.engine) as connection:
             yield Sync(connection, self.storage, self.workspace)
 
-    def rows(self, query: Executable) -> list[Row]:
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
         with self._errors(), self.engine.connect() as connection:
+            yield connection
+
+    def rows(self, query: Executable) -> list[Row]:
+        with self.reading() as connection:
             return [dict(row) for row in connection.execute(query).mappings()]
 
     def query(self, sql: str) -> tuple[list[str], list[tuple[Any, ...]]]:

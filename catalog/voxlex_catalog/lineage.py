@@ -106,7 +106,7 @@ def dependents(index: Index, file: str) -> list[Row]:
         matches = known.sha256.startswith(file)
     else:
         # Not LIKE, which ignores letter case in SQLite.
-        tail = "/" + path.as_posix().lstrip("/")
+        tail = db.storable("/" + path.as_posix().lstrip("/"))
         ending = func.substr(known.path, func.length(known.path) - len(tail) + 1)
         matches = or_(ending == tail, known.path == str(path.resolve()))
     reached = select(known.key).where(matches).cte("reached", recursive=True)

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Literal
 
-from sqlalchemy import BigInteger, ColumnElement, Select, case, cast, func, or_, select
+from sqlalchemy import BigInteger, ColumnElement, case, cast, func, select
 
 from voxlex_catalog import schema as db
 from voxlex_catalog.errors import WorkspaceError
 from voxlex_catalog.index import Index, Row
+from voxlex_catalog.summaries import summarise
 
 By = Literal["step", "subject", "both"]
 STATES = ("computed", "reused", "pending", "failed", "blocked")
@@ -96,18 +97,15 @@ def count_units(index: Index, ref: StepRef) -> Row:
 def step_units(index: Index, ref: StepRef, *states: str, limit: int | None = None) -> list[Row]:
     units = select(db.run_units).where(ref.units()).order_by(db.run_units.c.position)
     if states:
-        units = units.where(or_(*(db.run_units.c.state == state for state in states)))
+        units = units.where(db.run_units.c.state.in_(states))
     return index.rows(units.limit(limit))
-
-
-def step_keys(ref: StepRef) -> Select[str]:
-    return select(db.run_units.c.key).where(ref.units())
 
 
 def step_metrics(index: Index, ref: StepRef) -> list[Row]:
     """One row for each stored unit: its labels, its job's figures, and what it took."""
     figures: dict[str, Row] = {}
-    for row in index.rows(select(db.metrics).where(db.metrics.c.key.in_(step_keys(ref)))):
+    keys = select(db.run_units.c.key).where(ref.units())
+    for row in index.rows(select(db.metrics).where(db.metrics.c.key.in_(keys))):
         value = row["text"] if row["number"] is None else json.loads(row["text"])
         figures.setdefault(row["key"], {})[row["name"]] = value
     took = [db.units.c.seconds, db.units.c.memory, db.units.c.bytes, db.units.c.key]
@@ -119,25 +117,14 @@ def step_metrics(index: Index, ref: StepRef) -> list[Row]:
     ]
 
 
-def metric_ranges(index: Index, ref: StepRef) -> list[Row]:
-    number, name = db.metrics.c.number, db.metrics.c.name
-    spread = [func.min(number).label("min"), func.avg(number).label("mean")]
-    words = case((func.count(number) == 0, func.max(db.metrics.c.text))).label("text")
-    query = select(name.label("metric"), *spread, func.max(number).label("max"), words)
-    return index.rows(
-        query.where(db.metrics.c.key.in_(step_keys(ref))).group_by(name).order_by(name)
-    )
-
-
-def warning_counts(index: Index, ref: StepRef, of_the_step: list[list[str]]) -> list[Row]:
-    """Warnings by topic, with one example of each. Those from planning belong to no unit."""
-    topic, example = db.warnings.c.topic, func.min(db.warnings.c.message).label("example")
-    query = select(topic.label("warning"), func.count().label("count"), example)
-    query = query.where(db.warnings.c.key.in_(step_keys(ref))).group_by(topic).order_by(topic)
-    rows = {row["warning"]: row for row in index.rows(query)}
-    for name, message in of_the_step:
-        rows.setdefault(name, {"warning": name, "count": 0, "example": message})["count"] += 1
-    return list(rows.values())
+def step_summary(index: Index, step: Row) -> dict[str, list[Row]]:
+    """The `metrics` and `warnings` of a `step_record`, with the warnings from its planning."""
+    with index.reading() as connection:
+        summary = step["summary"] or summarise(connection, step["run_id"], step["step"])
+    rows = {row["warning"]: row for row in summary["warnings"]}
+    for topic, message in step["warnings"]:
+        rows.setdefault(topic, {"warning": topic, "count": 0, "example": message})["count"] += 1
+    return {"metrics": summary["metrics"], "warnings": list(rows.values())}
 
 
 def exclusions(index: Index, ref: StepRef) -> list[Row]:

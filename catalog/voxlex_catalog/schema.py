@@ -9,17 +9,31 @@ from sqlalchemy import (
     JSON,
     BigInteger,
     Column,
+    Dialect,
     Double,
     Index,
     Integer,
     MetaData,
     Table,
-    Text,
+    TypeDecorator,
+    types,
 )
 
-REVISION = "0001"
+REVISION = "0002"
 
 metadata = MetaData()
+
+
+def storable(text: str) -> str:
+    """A path need not be UTF-8 and a label may hold NUL, but a database takes neither."""
+    return text.replace("\0", "\\x00").encode(errors="backslashreplace").decode()
+
+
+class Text(TypeDecorator[str]):
+    impl, cache_ok = types.Text, True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return storable(value) if isinstance(value, str) and not value.isprintable() else value
 
 
 def _key(**options: Any) -> Column[str]:
@@ -51,6 +65,7 @@ steps = Table(
     Column("kind", Text, nullable=False),
     Column("parameters", JSON, nullable=False),
     Column("warnings", JSON, nullable=False),
+    Column("summary", JSON),
 )
 
 exclusions = Table(

@@ -12,6 +12,7 @@ from voxlex_catalog.errors import DamagedError
 from voxlex_catalog.manifest import Manifest, read_manifest
 from voxlex_catalog.runs import RunLog, RunRecord, run_names
 from voxlex_catalog.storage import Storage
+from voxlex_catalog.summaries import keep_summaries
 from voxlex_catalog.views import Views
 
 _BATCH = 500
@@ -78,6 +79,7 @@ class Sync:
     def _catch_up(self, log: RunLog) -> None:
         # Events are listed last, so that none written before the ending can be missed.
         state, ending, event_files = log.state(), log.ending(), log.event_files()
+        plan = None
         if row := self.known.get(log.id):
             unread = sorted(set(event_files) - set(row.event_files))
         elif plan := log.plan():
@@ -98,6 +100,10 @@ class Sync:
         new = ~exists().where(db.units.c.key == db.run_units.c.key)
         keys = select(db.run_units.c.key).where(mine, stored, new).distinct()
         self.add_units(list(self.connection.scalars(keys)))
+        if plan:
+            self._add_places(log.id, plan)
+        if ending:
+            keep_summaries(self.connection, log.id)
         progress = _pick(ending, "state ended") if ending else {"state": state}
         self._update_run(log.id, event_files=event_files, **progress)
 
@@ -106,6 +112,22 @@ class Sync:
         if self.connection.scalar(select(db.runs.c.run_id).where(db.runs.c.run_id == run_id)):
             self.forget([run_id])
         self._insert(_of_a_run(plan, self.workspace), run_id=run_id)
+
+    def _add_places(self, run_id: str, plan: RunRecord) -> None:
+        """A manifest knows only where a file first lay, and this run may have found it moved."""
+        units = (unit for step in plan["steps"] for unit in step["units"])
+        reused = {u["key"]: u["paths"] for u in units if u["paths"] and u["state"] == "reused"}
+        if reused:
+            keys = select(db.run_units.c.key).where(db.run_units.c.run_id == run_id)
+            rows = self.connection.execute(select(db.files).where(db.files.c.key.in_(keys)))
+            known = {tuple(row) for row in rows}
+            found = {
+                (key, role, db.storable(reused[key][role]), *content)
+                for key, role, _, *content in known
+                if key in reused
+            }
+            names = db.files.c.keys()
+            self._insert((db.files, dict(zip(names, row, strict=True))) for row in found - known)
 
     def add_units(self, keys: list[str]) -> None:
         """Index manifests. One that cannot be read is left for `verify` to report."""

@@ -1,6 +1,7 @@
 """The questions that docs/catalog.md promises an answer to."""
 
 import hashlib
+import os
 import shutil
 import subprocess
 import sys
@@ -68,6 +69,29 @@ def test_a_bad_file_is_found_by_path_name_checksum_or_content(cli, run, toy, tmp
     assert "No result" in cli("depends", "2.txt")
 
 
+def test_a_file_that_was_moved_and_then_edited_is_still_found(run, toy, tmp_path):
+    run(toy)
+    moved = (tmp_path / "data").rename(tmp_path / "moved")
+    for _ in range(2):
+        ws = run(toy, f"read.files={moved}/*")
+    (moved / "02.txt").write_text("1 1\n")
+    assert ws.depends(moved / "02.txt").step.tolist() == ["read", "scaled", "mean"] * 3
+    assert len(ws.query("select * from files")) == 6
+
+
+def test_bytes_that_are_not_text_are_no_traceback(cli, run, toy, tmp_path):
+    latin = os.fsdecode(b"donn\xe9es")
+    folder = (tmp_path / "data").rename(tmp_path / latin)
+    toy["read"]["files"] = list(folder.iterdir())
+    for _ in range(2):
+        ws = run(toy)
+    assert len(ws.query("select * from files")) == 3
+    assert len(ws.depends(f"{latin}/02.txt")) == 6
+    for sql in (f"select '{latin}'", "select 1\0"):
+        assert "not UTF-8" in cli("query", sql, status=1)
+    assert "is text" in cli("name", latin, status=1)
+
+
 def test_diff_names_the_cause_and_the_size(cli, run, toy, tmp_path):
     run(toy).name("first")
     assert "only one run" in cli("diff", status=1)
@@ -128,7 +152,7 @@ def test_a_moved_read_only_workspace_opens_and_is_left_alone(run, toy, tmp_path,
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     run(toy)
     moved = (tmp_path / "workspace").rename(tmp_path / "elsewhere")
-    (moved / "catalog.sqlite").unlink()
+    (moved / "catalog.sqlite").unlink(missing_ok=True)
     moved.chmod(0o555)
     ws = Workspace(moved)
     assert ws.table("mean").n[0] == 3

@@ -7,6 +7,7 @@ import pytest
 
 from clusters.rig import MEAN
 from voxlex import RunError, Workspace
+from voxlex_catalog import summaries
 from voxlex_catalog.errors import DamagedError, WorkspaceError
 from voxlex_catalog.storage import result_folder
 
@@ -44,6 +45,18 @@ def test_run_reuse_read_and_ask(ws, toy, cli, tmp_path, dummy_secrets):
         with pytest.raises(WorkspaceError, match="cannot write"):
             ws.query(sql)
     assert len(ws.query("select * from units")) == 11
+
+
+def test_a_large_steps_kept_summary_is_the_one_made_on_demand(ws, toy, cli, tmp_path, monkeypatch):
+    (tmp_path / "data/01.txt").write_text("1 1")
+    ws.go(toy)
+    monkeypatch.setattr(summaries, "LARGE", 3)
+    kept = ws.go(toy).run_id
+    assert set(ws.query("select run_id from steps where summary is not null").run_id) == {kept}
+    fresh, shown = (cli("show", f"{run}:read", "--json") for run in ("previous", "latest"))
+    assert [shown["metrics"][0][name] for name in ("metric", "min", "max")] == ["voxels", 1, 5]
+    assert [(row["warning"], row["count"]) for row in shown["warnings"]] == [("last newline", 1)]
+    assert (fresh["metrics"], fresh["warnings"]) == (shown["metrics"], shown["warnings"])
 
 
 def test_failure_damage_and_garbage(ws, toy, tmp_path):

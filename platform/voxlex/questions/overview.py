@@ -1,5 +1,7 @@
 """A workspace or a step at a glance, from the index and a few manifests."""
 
+from collections.abc import Mapping
+
 from voxlex.results import Result, Results, Wanted
 from voxlex_catalog import lookup
 from voxlex_catalog.index import Index, Row
@@ -9,7 +11,9 @@ from voxlex_catalog.lookup import StepRef
 SAMPLE = 50
 
 
-def stored_results(index: Index, ref: StepRef, **labels: Wanted) -> tuple[Results, list[Result]]:
+def stored_results(
+    index: Index, ref: StepRef, labels: Mapping[str, Wanted]
+) -> tuple[Results, list[Result]]:
     """A step's results, and those of its units that have none."""
     kind, units = lookup.step_record(index, ref)["kind"], lookup.step_units(index, ref)
     every = (Result(index.storage, u["key"], kind, u["labels"], u["sweep"]) for u in units)
@@ -53,12 +57,12 @@ def step_overview(index: Index, text: str) -> Row:
             for name, a in first["arrays"].items()
             if name not in first["coords"]
         }
+    step |= lookup.step_summary(index, step)
+    del step["summary"]
     return step | {
         "parameters": parameters,
         "arrays": arrays,
-        "metrics": lookup.metric_ranges(index, ref),
         "exclusions": lookup.exclusions(index, ref),
-        "warnings": lookup.warning_counts(index, ref, step["warnings"]),
         "failures": lookup.step_units(index, ref, "failed", limit=SAMPLE),
         "tables": results.rows(),
         "tables_complete": len(results) == step["units"],

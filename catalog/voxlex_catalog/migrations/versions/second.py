@@ -1,0 +1,11 @@
+"""Large steps keep a summary."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0002"
+down_revision = "0001"
+
+
+def upgrade() -> None:
+    op.add_column("steps", sa.Column("summary", sa.JSON))
