@@ -4,6 +4,7 @@ Labels become leading dimensions, and every other dimension is joined by its coo
 unit does not have is NaN (or False, or empty text). Opening reads manifests and coordinates only.
 """
 
+import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -16,8 +17,9 @@ import pandas as pd
 import xarray as xr
 import zarr
 from numpy.typing import NDArray
+from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.store import ByteRequest
-from zarr.core.buffer import Buffer, BufferPrototype, default_buffer_prototype
+from zarr.buffer import default_buffer_prototype
 from zarr.storage import MemoryStore
 
 from voxlex.problems import InputError
@@ -43,7 +45,10 @@ class CheckedStore(MemoryStore):
         prototype: BufferPrototype | None = None,
         byte_range: ByteRequest | None = None,
     ) -> Buffer | None:
-        return self.get_sync(key, prototype=prototype)
+        # All of a process's arrays share zarr's one event loop, which a read must not hold up.
+        return await asyncio.to_thread(
+            self.get_sync, key, prototype=prototype, byte_range=byte_range
+        )
 
     def get_sync(
         self,
@@ -52,6 +57,7 @@ class CheckedStore(MemoryStore):
         prototype: BufferPrototype | None = None,
         byte_range: ByteRequest | None = None,
     ) -> Buffer | None:
+        assert byte_range is None, "a checksum is of a whole chunk, and no store here has shards"
         prototype = prototype or default_buffer_prototype()
         return prototype.buffer.from_bytes(self._source.get(key))
 
@@ -104,10 +110,8 @@ class Stacked:
             stored = zarr.open_array(CheckedStore(array.store), path=self.name, zarr_format=3)
             picks = tuple(_run(sources[dim]) if dim in sources else 0 for dim in array.dims)
             values = np.asarray(stored.oindex[picks] if picks else stored[...]).astype(self.dtype)
-            if _scaled(array.attrs):
-                values = values * array.attrs.get("scale_factor", 1) + array.attrs.get(
-                    "add_offset", 0
-                )
+            if _scaled(attrs := array.attrs):
+                values = values * attrs.get("scale_factor", 1) + attrs.get("add_offset", 0)
             block[np.ix_(*targets)] = values
 
 
