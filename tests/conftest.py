@@ -1,16 +1,29 @@
 import json
 import os
 from pathlib import Path
+from unittest import mock
 
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 
-settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
+settings.register_profile(
+    "quick",
+    max_examples=25,
+    deadline=None,
+    derandomize=True,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
 settings.load_profile("quick")
 # Hypothesis also draws constants from whichever of our modules happen to be loaded, so its examples
-# would depend on the order of the tests, whatever the seed.
-providers._get_local_constants = lambda: providers._local_constants
+# would depend on the order of the tests, whatever the seed. It has no setting for that. If a later
+# version moves this function, `patch` fails; if it stops using it, test_conftest.py does.
+mock.patch.object(providers, "_get_local_constants", lambda: providers._local_constants).start()
+
+# A developer's own workspace and the lab's catalog are no place for tests.
+for name in ("VOXLEX_WORKSPACE", "VOXLEX_CATALOG"):
+    os.environ.pop(name, None)
 
 
 def need(present, what):
