@@ -6,8 +6,11 @@ from itertools import islice
 from typing import Any
 
 import matplotlib as mpl
+import numpy as np
 from cycler import cycler
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from PIL import Image, ImageOps
 
 STYLE: dict[Any, Any] = {
     # A label such as `$5 and $10` is text, not a formula.
@@ -39,6 +42,20 @@ def render(figure: Figure, format_: str, dpi: int = 300) -> bytes:
     buffer = io.BytesIO()
     with mpl.rc_context(STYLE):
         figure.savefig(buffer, format=format_, dpi=dpi, bbox_inches="tight")
+    return buffer.getvalue()
+
+
+def picture(figure: Figure, dpi: int) -> bytes:
+    """As `render` gives a PNG, but drawn once and then trimmed, where `savefig` draws twice."""
+    figure.set_dpi(dpi)
+    with mpl.rc_context(STYLE):
+        (canvas := FigureCanvasAgg(figure)).draw()  # type: ignore[no-untyped-call]
+    image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")  # type: ignore[no-untyped-call]
+    left, top, right, bottom = ink = ImageOps.invert(image).getbbox() or (0, 0, *image.size)
+    # Something may have been drawn past the edge.
+    if 0 in (left, top, image.width - right, image.height - bottom):
+        return render(figure, "png", dpi)
+    ImageOps.expand(image.crop(ink), dpi // 10, "white").save(buffer := io.BytesIO(), "png")
     return buffer.getvalue()
 
 

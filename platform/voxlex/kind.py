@@ -1,8 +1,9 @@
 """A kind of result says once how its results are shown and exported."""
 
 from collections.abc import Callable, Iterator, Mapping
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from voxlex.results import Results
 
@@ -25,8 +26,8 @@ class Kind:
 
     #: Whether the main table is a finding, which the run's summary and the report put first.
     headline = False
-    #: The main table's few columns that the run's summary prints. By default, all.
-    brief: tuple[str, ...] = ()
+    #: By table, the few columns that the run's summary prints. By default, all.
+    brief: ClassVar[Mapping[str, tuple[str, ...]]] = {}
     #: Metrics that the report shows for each subject, with outliers flagged.
     quality: tuple[str, ...] = ()
 
@@ -36,6 +37,10 @@ class Kind:
     def tables(self, results: Results) -> dict[str, "pd.DataFrame"]:
         """Tables by name, the main one first. They export as TSV, CSV and Parquet."""
         return results.tables()
+
+    def preview(self, results: Results, rows: int) -> dict[str, "pd.DataFrame"]:
+        """`tables` for the report, which shows `rows` of each. A long one may stop after more."""
+        return self.tables(results)
 
     def figures(self, results: Results) -> Iterator[tuple[str, "Figure"]]:
         """A few captioned figures however many subjects there are, the main one first.
@@ -60,3 +65,15 @@ class Kind:
         moved into place together, unless that would overwrite something.
         """
         return {}
+
+
+def first_rows(
+    tables: Callable[[Results], dict[str, "pd.DataFrame"]], results: Results, rows: int
+) -> dict[str, "pd.DataFrame"]:
+    """A `Kind.preview` of tables that list one unit after another, from as few as it takes."""
+    count = 1
+    while True:
+        found = tables(Results(islice(results, count), results.step))
+        if count >= len(results) or all(len(table) > rows for table in found.values()):
+            return found
+        count *= 4

@@ -17,12 +17,15 @@ if TYPE_CHECKING:
 SWEPT = "swept_"
 
 
-def all_tables(results: Results) -> dict[str, "pd.DataFrame"]:
+def all_tables(results: Results, *, rows: int | None = None) -> dict[str, "pd.DataFrame"]:
+    """With `rows`, a table that has more may stop anywhere after them."""
     import pandas as pd
 
+    kind = find_kind(results.kind)
     parts: dict[str, list[tuple[dict[str, Label], pd.DataFrame]]] = {}
     for variant in results.variants():
-        for name, table in find_kind(results.kind).tables(variant).items():
+        tables = kind.tables(variant) if rows is None else kind.preview(variant, rows)
+        for name, table in tables.items():
             parts.setdefault(name, []).append((variant[0].sweep, table))
     return {name: pd.concat(_labelled(each), ignore_index=True) for name, each in parts.items()}
 

@@ -1,18 +1,26 @@
 """The report, as a browser sees it."""
 
 import html
+import io
 import json
 import os
 import re
 import shutil
 import subprocess
+from pathlib import Path
 
+import pandas as pd
 import pytest
 import toys
+from matplotlib.figure import Figure
+from PIL import Image
 
 from conftest import need
-from voxlex import RunError, Workspace
+from voxlex import Results, RunError, Workspace
+from voxlex.figures import picture, render
+from voxlex.kind import first_rows
 from voxlex.sharing.quality import outliers
+from voxlex.sweeps import all_tables
 
 NASTY = '<img src=x onerror="document.title=1"> {{ 7*7 }}'
 
@@ -39,7 +47,8 @@ def seen(report, width):
     page = html.escape(report.read_text(encoding="utf-8"))
     probe.write_text('<meta charset="utf-8">' + PROBE.format(width=width, page=page), "utf-8")
     flags = "headless disable-gpu disable-quic no-first-run disable-background-networking "
-    flags += "disable-component-update disable-sync dump-dom" + " no-sandbox" * (os.geteuid() == 0)
+    flags += "disable-component-update disable-sync disable-dev-shm-usage dump-dom"
+    flags += " no-sandbox" * (os.geteuid() == 0)
     words = [f"--{flag}" for flag in flags.split()]
     words += ["--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={report.parent}/profile"]
     shown = subprocess.run([chromium, *words, probe.as_uri()], capture_output=True, text=True)
@@ -62,6 +71,36 @@ def test_a_whole_study_opens_offline_and_fits_a_phone(cli, run, tmp_path):
     assert page["overflow"] == page["fetched"] == 0
     assert len(page["images"]) > 4 and all(page["images"])
     assert str(tmp_path) not in report.read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("rows", [1, 7, 1000])
+def test_a_preview_is_the_start_of_each_table(tmp_path, rows):
+    shutil.unpack_archive(Path(__file__).parents[1] / "catalog/format-1.zip", tmp_path)
+    ws = Workspace(tmp_path)
+    steps = ws.ls().drop_duplicates("kind").set_index("kind").step
+    for step in steps[["selection", "rdms", "context", "lattice"]]:
+        whole, preview = ws.tables(step), all_tables(ws.results(step), rows=rows)
+        assert list(preview) == list(whole)
+        for name, table in whole.items():
+            pd.testing.assert_frame_equal(preview[name].head(rows + 1), table.head(rows + 1))
+
+
+def test_a_preview_reads_few_units(run, toy):
+    results = Results([*run(toy).results("read")] * 100)
+    (table,) = first_rows(
+        lambda some: {"t": pd.DataFrame({"key": list(some)})}, results, 9
+    ).values()
+    assert 9 < len(table) <= 40
+
+
+@pytest.mark.parametrize("place", [0.5, 0.99], ids=["inside", "past the edge"])
+def test_a_picture_is_trimmed_and_never_cut(place):
+    figure = Figure()
+    figure.text(place, 0.5, "W" * 10)
+    ours, theirs = (
+        Image.open(io.BytesIO(png)) for png in (picture(figure, 100), render(figure, "png", 100))
+    )
+    assert ours.size == pytest.approx(theirs.size, abs=8)
 
 
 def test_failures_exclusions_and_outliers_are_shown(run, toy, tmp_path, monkeypatch):

@@ -1,13 +1,12 @@
 """The context and lattice kinds."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
-import numpy as np
-
-from voxlex.kind import Exporter, Kind
+from voxlex.kind import Exporter, Kind, first_rows
 from voxlex.results import Results
 from voxlex_jobs.concepts.context import load_context
 
@@ -29,24 +28,14 @@ class ContextKind(Kind):
 
     def tables(self, results: Results) -> dict[str, "pd.DataFrame"]:
         """`context` has a row for each object and attribute, and `attribute_counts` for each k."""
-        import pandas as pd
+        from voxlex_jobs.concepts.tables import context_tables
 
-        frames = []
-        for result in results:
-            for region, name in enumerate(result.read("region")):
-                context = load_context(result, region)
-                objects, attributes = context.present.shape
-                # Labels become pandas' strings before they are repeated, not once for each cell.
-                cells = {
-                    "region": pd.Index([name], dtype=str).repeat(objects * attributes),
-                    "object": pd.Index(context.objects, dtype=str).repeat(attributes),
-                    "attribute": pd.Index(context.attributes, dtype=str).take(
-                        np.tile(np.arange(attributes), objects)
-                    ),
-                    "present": context.present.ravel(),
-                }
-                frames.append(pd.DataFrame({"subject": None, **result.labels, **cells}))
-        return {"context": pd.concat(frames, ignore_index=True), **results.tables()}
+        return context_tables(results) | results.tables()
+
+    def preview(self, results: Results, rows: int) -> dict[str, "pd.DataFrame"]:
+        from voxlex_jobs.concepts.tables import context_tables
+
+        return first_rows(partial(context_tables, most=rows + 1), results, rows) | results.tables()
 
     def figures(self, results: Results) -> Iterator[tuple[str, "Figure"]]:
         from voxlex_jobs.concepts.context_figures import figures
@@ -92,7 +81,12 @@ class LatticeKind(Kind):
         """`concepts`, `covers` and `implications` have a row for each; `lattices` counts them."""
         from voxlex_jobs.concepts.tables import lattice_tables
 
-        return {**lattice_tables(results), **results.tables()}
+        return lattice_tables(results) | results.tables()
+
+    def preview(self, results: Results, rows: int) -> dict[str, "pd.DataFrame"]:
+        from voxlex_jobs.concepts.tables import lattice_tables
+
+        return first_rows(partial(lattice_tables, most=rows + 1), results, rows) | results.tables()
 
     def figures(self, results: Results) -> Iterator[tuple[str, "Figure"]]:
         from voxlex_jobs.concepts.diagram import stored_diagrams

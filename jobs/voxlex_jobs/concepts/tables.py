@@ -1,4 +1,4 @@
-"""Stored lattices as tables and datasets."""
+"""Stored contexts and lattices as tables and datasets."""
 
 from collections import defaultdict
 from itertools import pairwise
@@ -11,50 +11,78 @@ from numpy.typing import NDArray
 from voxlex.results import Result, Results
 from voxlex.store import blocks
 from voxlex_jobs.concepts.bitsets import unpack
+from voxlex_jobs.concepts.context import load_context
 from voxlex_jobs.concepts.storage import Stored, load_lattices
 
 #: The table lists extents while concepts × objects is at most this.
 MOST_EXTENT_CELLS = 20_000_000
 
 
-def lattice_tables(results: Results) -> dict[str, pd.DataFrame]:
+def context_tables(results: Results, *, most: int | None = None) -> dict[str, pd.DataFrame]:
+    """Of each context, the first `most` objects."""
+    frames = []
+    for result in results:
+        for region, name in enumerate(result.read("region")):
+            context = load_context(result, region)
+            objects, attributes = context.present[:most].shape
+            # Labels become pandas' strings before they are repeated, not once for each cell.
+            cells = {
+                "region": pd.Index([name], dtype=str).repeat(objects * attributes),
+                "object": pd.Index(context.objects[:most], dtype=str).repeat(attributes),
+                "attribute": pd.Index(context.attributes, dtype=str).take(
+                    np.tile(np.arange(attributes), objects)
+                ),
+                "present": context.present[:most].ravel(),
+            }
+            frames.append(pd.DataFrame({"subject": None, **result.labels, **cells}))
+    return {"context": pd.concat(frames, ignore_index=True)}
+
+
+def lattice_tables(results: Results, *, most: int | None = None) -> dict[str, pd.DataFrame]:
+    """Of each lattice, the first `most` concepts, covers and implications."""
     frames = defaultdict(list)
     for result in results:
         for region, stored in enumerate(load_lattices(result)):
-            for name, columns in _columns(result, region, stored).items():
+            for name, columns in _columns(result, region, stored, most).items():
                 frames[name].append(pd.DataFrame({**stored.labels, **columns}))
     return {name: pd.concat(own, ignore_index=True) for name, own in frames.items()}
 
 
-def _columns(result: Result, region: int, stored: Stored) -> dict[str, dict[str, object]]:
+def _columns(
+    result: Result, region: int, stored: Stored, most: int | None
+) -> dict[str, dict[str, object]]:
     lattice, here = stored.lattice, slice(region, region + 1)
-    spans = blocks(len(lattice), 2**24 // (len(stored.attributes) + 1) + 1)
+    count = min(len(lattice), most or len(lattice))
+    spans = blocks(count, 2**24 // (len(stored.attributes) + 1) + 1)
     concepts: dict[str, object] = {
-        "concept": np.arange(len(lattice)),
-        "support": lattice.supports,
-        "stability": stored.stability,
+        "concept": np.arange(count),
+        "support": lattice.supports[:count],
+        "stability": stored.stability[:count],
         "intent": [
             text for span in spans for text in _lists(lattice.intents(span), stored.attributes)
         ],
     }
     if len(lattice) * len(stored.objects) <= MOST_EXTENT_CELLS:
-        concepts["extent"] = _lists(lattice.extents(), stored.objects)
+        concepts["extent"] = _lists(lattice.extents(slice(count)), stored.objects)
     for side, names in (("attribute", stored.attributes), ("object", stored.objects)):
-        introduced, column = defaultdict(list), np.full(len(lattice), "", object)
+        introduced, column = defaultdict(list), np.full(count, "", object)
         for name, concept in zip(
             names, result.read(f"{side}_concept", region=here)[0], strict=False
         ):
-            if concept >= 0:
+            if 0 <= concept < count:
                 introduced[concept].append(name)
         column[list(introduced)] = [", ".join(own) for own in introduced.values()]
         concepts[f"own_{side}s"] = column
 
     tables = {"concepts": concepts}
     if "upper" in result:
-        ends = {end: result.read(end, region=here)[0] for end in ("upper", "lower")}
+        ends = {
+            end: result.read(end, region=here, edge=slice(most))[0] for end in ("upper", "lower")
+        }
         tables["covers"] = {end: numbers[numbers >= 0] for end, numbers in ends.items()}
     if "premise" in result:
-        sides = {side: result.read(side, region=here)[0] for side in ("premise", "conclusion")}
+        first = {"region": here, "implication": slice(most)}
+        sides = {side: result.read(side, **first)[0] for side in ("premise", "conclusion")}
         used = sides["conclusion"].any(axis=1)
         tables["implications"] = {
             s: _lists(flags[used], stored.attributes) for s, flags in sides.items()

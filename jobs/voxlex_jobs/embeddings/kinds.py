@@ -96,8 +96,6 @@ class VectorsKind(Kind):
     `constrained(word)` marks the words that brain data acted on directly.
     """
 
-    brief = ("region", "beta", "seed", "words", "satisfied")
-
     def tables(self, results: Results) -> dict[str, "pd.DataFrame"]:
         import pandas as pd
 

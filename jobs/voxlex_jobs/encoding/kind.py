@@ -1,7 +1,7 @@
 """The encoding kind: leave-two-out accuracies, and maps of held-out correlation."""
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -21,7 +21,7 @@ class EncodingKind(Kind):
     """
 
     headline = True
-    brief = ("subject", "region", "model", "accuracy", "p", "mean_r")
+    brief: ClassVar = {"encoding": ("subject", "region", "model", "accuracy", "p", "mean_r")}
 
     def tables(self, results: Results) -> dict[str, "pd.DataFrame"]:
         """`encoding` has a row for each subject, and `summary` their mean."""

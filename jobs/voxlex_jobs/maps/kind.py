@@ -1,7 +1,7 @@
 """The maps kind."""
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from voxlex.kind import Exporter, Kind
 from voxlex.results import Results
@@ -19,6 +19,10 @@ class MapsKind(Kind):
     """
 
     headline = True
+    brief: ClassVar = {
+        "searchlight": ("model", "mean_rho", "peak_rho", "x", "y", "z"),
+        "peaks": ("map", "cluster", "n_voxels", "region", "x", "y", "z", "t", "p_fwe", "p_fdr"),
+    }
     quality = ("spheres",)
 
     def figures(self, results: Results) -> Iterator[tuple[str, "Figure"]]:

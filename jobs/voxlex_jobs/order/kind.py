@@ -1,7 +1,7 @@
 """The order kind: Table 1 of Endres et al. (2012)."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from voxlex.kind import Kind
 from voxlex.results import Results
@@ -21,7 +21,9 @@ class OrderKind(Kind):
     """
 
     headline = True
-    brief = ("subject", "region", "test", "k", "chosen", "mu", "mu0", "z", "p")
+    brief: ClassVar = {
+        "order_tests": ("subject", "region", "test", "k", "chosen", "mu", "mu0", "z", "p")
+    }
 
     def figures(self, results: Results) -> Iterator[tuple[str, "Figure"]]:
         from matplotlib.figure import Figure

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from voxlex.job import Output
-from voxlex.kind import Kind
+from voxlex.kind import Kind, first_rows
 from voxlex.results import Result, Results
 from voxlex_jobs.patterns.arrays import Floats
 from voxlex_jobs.patterns.join import join_labels, join_spellings
@@ -62,6 +62,9 @@ class RdmsKind(Kind):
         }
         table = {k: np.array(names, dtype=object)[codes] for k, (codes, names) in columns.items()}
         return {"distances": pd.DataFrame({**table, "distance": values[subject, region, pair]})}
+
+    def preview(self, results: Results, rows: int) -> dict[str, "pd.DataFrame"]:
+        return first_rows(self.tables, results, rows)
 
     def figures(self, results: Results) -> Iterator[tuple[str, "Figure"]]:
         from voxlex_jobs.rdm.figures import heat_maps, stimulus_maps

@@ -22,8 +22,6 @@ class RegionsKind(Kind):
     one, names the region that also takes the voxels with no label.
     """
 
-    brief = ("region", "n_labels", "volume_ml")
-
     def figures(self, results: Results) -> Iterator[tuple[str, "Figure"]]:
         from voxlex_jobs.regions.figure import draw_regions
 

@@ -1,7 +1,7 @@
 """The rsa kind."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from voxlex.kind import Kind
 from voxlex.results import Results
@@ -18,7 +18,9 @@ class RsaKind(Kind):
     """
 
     headline = True
-    brief = ("region", "model", "rho", "p", "p_fwe", "rho_subjects", "p_subjects", "test")
+    brief: ClassVar = {
+        "rsa": ("region", "model", "rho", "p", "p_fwe", "rho_subjects", "p_subjects", "test")
+    }
 
     def figures(self, results: Results) -> Iterator[tuple[str, "Figure"]]:
         from voxlex_jobs.rsa.figure import bars

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from voxlex.job import Output
-from voxlex.kind import Exporter, Kind
+from voxlex.kind import Exporter, Kind, first_rows
 from voxlex.results import Result, Results
 from voxlex_jobs.patterns.arrays import Columns, Floats, Mask
 from voxlex_jobs.patterns.load import Patterns, grid_of
@@ -35,6 +35,9 @@ class SelectionKind(Kind):
 
         listed = [pd.DataFrame(_selected_voxels(result)) for result in results]
         return {**results.tables(), "voxels": pd.concat(listed, ignore_index=True)}
+
+    def preview(self, results: Results, rows: int) -> dict[str, "pd.DataFrame"]:
+        return first_rows(self.tables, results, rows)
 
     def figures(self, results: Results) -> Iterator[tuple[str, "Figure"]]:
         from voxlex_jobs.selection.figures import selection_figures

@@ -1,7 +1,7 @@
 """The wordsim kind."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from voxlex.kind import Kind
 from voxlex.results import Results
@@ -14,7 +14,9 @@ class WordsimKind(Kind):
     """Two tables: `wordsim`, by region, β and ratings, and `headline`, by region and ratings."""
 
     headline = True
-    brief = ("region", "beta", "ratings", "n_pairs", "rho", "low", "high", "gain")
+    brief: ClassVar = {
+        "wordsim": ("region", "beta", "ratings", "n_pairs", "rho", "low", "high", "gain")
+    }
 
     def figures(self, results: Results) -> Iterator[tuple[str, "Figure"]]:
         from voxlex_jobs.wordsim.figures import curve_figure, headline_figure

@@ -27,9 +27,10 @@ def assess(steps: list[Results]) -> list[Subject]:
     """Every subject for whom some step recorded a quality metric; the flagged ones first."""
     subjects: dict[str, Subject] = {}
     for results in steps:
+        names = find_kind(results.kind).quality
         for part in results.variants()[0].by("subject"):
             label = str(part.labels.get("subject", ""))
-            for name in find_kind(results.kind).quality if label else ():
+            for name in names if label else ():
                 if values := [r.metrics[name] for r in part if r.metrics.get(name) is not None]:
                     subject = subjects.setdefault(label, Subject(label))
                     subject.values[results.step, name] = fmean(values)

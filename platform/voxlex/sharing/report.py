@@ -12,7 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 from voxlex import wording
-from voxlex.figures import drawn, render
+from voxlex.figures import drawn, picture
 from voxlex.kind import HEADLINE
 from voxlex.questions.overview import step_overview, stored_results
 from voxlex.registry import find_kind
@@ -96,18 +96,19 @@ def _page(index: Index, run: Row, first_subjects: Sequence[str]) -> str:
         usage=lookup.usage(index, run["run_id"], "step"),
         files=_files(index, run["run_id"], stored),
         most_files=FILES,
+        most_columns=COLUMNS,
         packages=packages(result.manifest for results in stored for result in results),
     )
 
 
 def _section(index: Index, ref: StepRef) -> Section:
     about = step_overview(index, str(ref))
-    results, _ = stored_results(index, ref)
+    results, _ = stored_results(index, ref, {})
     kind = find_kind(about["kind"])
     section = Section(about, results, kind.headline)
     if not results:
         return section
-    for name, table in all_tables(results).items():
+    for name, table in all_tables(results, rows=ROWS).items():
         part = table.iloc[:ROWS, :COLUMNS]
         # A column that says nothing is left out, but a table of nothing keeps its headings.
         part = part.dropna(axis=1, how="all") if len(part) else part
@@ -116,7 +117,8 @@ def _section(index: Index, ref: StepRef) -> Section:
             {
                 "name": name,
                 "finding": kind.headline and (name == HEADLINE or not section.tables),
-                "shape": table.shape,
+                "longer": len(table) > ROWS,
+                "width": table.shape[1],
                 "columns": [title for title, _ in columns],
                 "numeric": [dtype.kind in "iuf" for dtype in part.dtypes],
                 "rows": list(zip(*(wording.cells(values) for _, values in columns), strict=True)),
@@ -135,18 +137,19 @@ def _section(index: Index, ref: StepRef) -> Section:
 
 def _pictures(figures: Iterable[tuple[str, Figure]], lead: str, dpi: int) -> list[tuple[str, str]]:
     return [
-        (lead + caption, "data:image/png;base64," + b64encode(render(figure, "png", dpi)).decode())
+        (lead + caption, "data:image/png;base64," + b64encode(picture(figure, dpi)).decode())
         for caption, figure in drawn(figures)
     ]
 
 
 def _subjects(stored: list[Results], first: Sequence[str]) -> list[quality.Subject]:
     subjects = sorted(quality.assess(stored), key=lambda subject: subject.label not in first)
-    for subject in subjects[: max(SUBJECT_FIGURES, len(first))]:
-        for results in stored:
-            if subject.label in results.values("subject"):
-                own = results.where(subject=subject.label).variants()[0]
-                subject.figures += _pictures(find_kind(own.kind).subject_figures(own), "", 100)
+    for results in stored:
+        parts = {part.labels.get("subject"): part for part in results.by("subject")}
+        for subject in subjects[: max(SUBJECT_FIGURES, len(first))]:
+            if own := parts.get(subject.label):
+                figures = find_kind(own.kind).subject_figures(own.variants()[0])
+                subject.figures += _pictures(figures, "", 100)
     return subjects
 
 
