@@ -102,6 +102,12 @@ def test_one_thread_repeats_bit_for_bit_however_the_text_is_cut():
     assert not np.allclose(whole, train(lambda: [tokens], counts, settings, seed=1))
 
 
+def test_threads_start_from_the_vectors_of_one_thread():
+    counts = np.arange(1500, 0, -1)
+    one, three = (train(list, counts, Settings(dimensions=20, threads=n)) for n in (1, 3))
+    np.testing.assert_array_equal(one, three)
+
+
 @pytest.mark.parametrize(("rule", "beta"), [("occurrence", 3), ("even", 100)])
 def test_constraints_overrule_the_text_and_beta_0_is_skipgram(sentences, rule, beta):
     given = SMALL | {"constraints": [("cat", "saw", "dog")], "rule": rule, "margin": 0.1}

@@ -6,7 +6,7 @@ puts those numbers in a temporary file, from which they are renumbered as they a
 
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import copy_context
@@ -140,12 +140,17 @@ def _tokenise(
                 unfinished = 0  # after a failure, this stops the others
                 changed.notify_all()
 
-    with ThreadPoolExecutor(len(spools)) as pool:
-        helpers = [pool.submit(copy_context().run, work, n) for n in range(1, len(spools))]
+    together(work, len(spools))
+    return sorted(pieces)
+
+
+def together(work: Callable[[int], None], threads: int) -> None:
+    """Run `work(0)` here, where Ctrl-C arrives, beside `work(1)` and so on in the same context."""
+    with ThreadPoolExecutor(threads) as pool:
+        helpers = [pool.submit(copy_context().run, work, n) for n in range(1, threads)]
         work(0)
         for helper in helpers:
             helper.result()
-    return sorted(pieces)
 
 
 def rechunk(chunks: Iterable[NDArray[np.int32]], size: int) -> Iterator[NDArray[np.int32]]:

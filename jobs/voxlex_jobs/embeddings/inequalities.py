@@ -21,6 +21,8 @@ class Inequalities:
 
     words: list[str]
     rows: NDArray[np.int64]
+    #: The words that `within` did not find.
+    absent: Sequence[str] = ()
 
     @classmethod
     def of(cls, lines: Iterable[Sequence[str]]) -> "Inequalities":
@@ -34,16 +36,12 @@ class Inequalities:
             rows.append(row if len(row) == 4 else [row[0], row[1], row[0], row[2]])
         return cls(list(numbers), np.array(rows, np.int64).reshape(-1, 4))
 
-    def absent_from(self, vocabulary: Sequence[str]) -> list[str]:
-        numbers = find_words(self.words, vocabulary)
-        return [word for word, number in zip(self.words, numbers, strict=True) if number < 0]
-
     def within(self, vocabulary: Sequence[str]) -> "Inequalities":
         """Those whose words are all in a vocabulary, numbered by it. Others are reported."""
         numbers = find_words(self.words, vocabulary)
         rows = numbers[self.rows].astype(np.int64)
         kept = (rows >= 0).all(axis=1)
-        absent = self.absent_from(vocabulary)
+        absent = [word for word, number in zip(self.words, numbers, strict=True) if number < 0]
         remedy = "Lower min_count, or name them as the corpus does."
         if not kept.any():
             raise InputError(
@@ -57,7 +55,7 @@ class Inequalities:
                 f"The corpus lacks {some(absent, 60)}, so {np.count_nonzero(~kept):,} of "
                 f"{len(rows):,} constraints are left out. {remedy}",
             )
-        return Inequalities(list(vocabulary), rows[kept])
+        return Inequalities(list(vocabulary), rows[kept], absent)
 
     def spelt(self) -> NDArray[np.object_]:
         """(inequality, 4) words."""

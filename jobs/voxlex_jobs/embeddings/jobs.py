@@ -103,10 +103,10 @@ class Swe(Job, Settings):
         beta, seed = float(unit.labels["beta"]), int(unit.labels["seed"])
         rows, absent = np.empty((0, 4), np.int64), ""
         if self.constraints is not None:
-            asked = load_inequalities(self.constraints.one())
-            rows = asked.within(words).rows
-            if lacking := asked.absent_from(words):
-                absent = f"; the corpus lacks {some(lacking, 3)}"
+            found = load_inequalities(self.constraints.one()).within(words)
+            rows = found.rows
+            if found.absent:
+                absent = f"; the corpus lacks {some(found.absent, 3)}"
         penalty = index_penalty(rows, len(words), margin=self.margin)
         history: dict[str, list[float]] = {"done": [], "satisfied": []}
 

@@ -161,7 +161,8 @@ def train_block(
             if word < 0:
                 continue
             if beta and penalty.starts[word] < penalty.starts[word + 1]:
-                descend(model.inputs, word, rate * beta, penalty, work.known, work.gradient)
+                row = np.int64(word)  # As an int32 it would have the penalty compiled twice.
+                descend(model.inputs, row, rate * beta, penalty, work.known, work.gradient)
 
             # Rows are fetched a few at a time, two centres ahead, while the arithmetic goes on.
             horizon = work.starts[min(n + 3, len(centres))]

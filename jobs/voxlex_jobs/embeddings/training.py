@@ -2,19 +2,20 @@
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from numpy.typing import NDArray
 
 from voxlex.problems import InputError
-from voxlex_jobs.corpus.reading import rechunk
+from voxlex.store import blocks
+from voxlex_jobs.corpus.reading import rechunk, together
 from voxlex_jobs.embeddings import penalty as hinge
 from voxlex_jobs.embeddings import sampling
 from voxlex_jobs.embeddings.penalty import Matrix, Penalty
 from voxlex_jobs.embeddings.settings import Settings
 from voxlex_jobs.embeddings.simd import PAD, SLOT, TILE
 from voxlex_jobs.embeddings.skipgram import BATCH, Model, Work, train_block
+from voxlex_jobs.kernels.threads import threaded
 from voxlex_jobs.kernels.tiles import aligned_zeros, round_up
 
 Tokens = NDArray[np.int32]
@@ -88,11 +89,7 @@ def train(
         finally:
             stop.set()
 
-    with ThreadPoolExecutor(settings.threads) as pool:
-        helpers = [pool.submit(run, thread) for thread in range(1, settings.threads)]
-        run(0)
-        for helper in helpers:
-            helper.result()
+    together(run, settings.threads)
     if not np.isfinite(model.inputs.sum()):
         raise InputError("Training diverged. Lower learning_rate or beta.", topic="diverged")
     return model.inputs[:, : settings.dimensions]
@@ -103,8 +100,8 @@ def _schedule(
 ) -> Iterator[tuple[int, Tokens, float, float]]:
     """Each block with its number, and the share of all training done before and after it."""
     total, done = int(counts.sum()) * epochs, 0
-    blocks = (block for _ in range(epochs) for block in rechunk(chunks(), BLOCK))
-    for number, block in enumerate(blocks):
+    text = (block for _ in range(epochs) for block in rechunk(chunks(), BLOCK))
+    for number, block in enumerate(text):
         # The kernel does not check its indices.
         if block.max() >= len(counts):
             raise InputError(f"The text has word number {block.max()}, which has no count.")
@@ -117,19 +114,29 @@ def padded_zeros(rows: int, columns: int) -> Matrix:
     return aligned_zeros((rows, round_up(columns, PAD)), np.float32)
 
 
+def _first_inputs(n: int, dimensions: int, seed: int, threads: int) -> Matrix:
+    """Uniform within ±1/dimensions, from one stream of which each thread draws its own stretch."""
+    inputs = padded_zeros(n, dimensions)
+
+    def fill(part: slice) -> None:
+        # A step of the generator gives two numbers.
+        random = np.random.Generator(np.random.PCG64(seed).advance(inputs[: part.start].size // 2))
+        for few in blocks(part.stop - part.start, 512):  # These stay in the cache.
+            rows = random.random(out=inputs[part][few], dtype=np.float32)
+            rows -= 0.5
+            rows *= 2 / dimensions
+            rows[:, dimensions:] = 0  # The padding then has no gradient, and stays zero.
+
+    list(threaded(fill, blocks(n, -(-n // threads)), threads=threads))
+    return inputs
+
+
 def _new_model(counts: NDArray[np.int64], settings: Settings, seed: int, spare_rows: int) -> Model:
     n, dimensions = len(counts), settings.dimensions
-    inputs = padded_zeros(n, dimensions)
-    random = np.random.default_rng(seed)
-    for start in range(0, n, 512):  # few enough rows to stay in the cache
-        rows = random.random(out=inputs[start : start + 512], dtype=np.float32)
-        rows -= 0.5
-        rows *= 2 / dimensions
-        rows[:, dimensions:] = 0  # the padding then has no gradient, and stays zero
     first_node = n if settings.negative else 0
     paths = np.zeros(n + 1, np.int64), np.empty(0, np.uint32)
     return Model(
-        inputs,
+        _first_inputs(n, dimensions, seed, settings.threads),
         padded_zeros(first_node + (n - 1) * settings.hierarchical + spare_rows, dimensions),
         sampling.thresholds(sampling.keep_probability(counts, settings.sample)),
         sampling.alias_table(counts.astype(np.float64) ** 0.75),

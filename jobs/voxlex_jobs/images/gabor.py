@@ -62,14 +62,13 @@ def principal_scores(gram: NDArray[np.float64]) -> NDArray[np.float64]:
 def _respond(images: NDArray[np.number], scales: slice) -> Floats:
     """(image, scale, orientation, pixel): z-scored magnitudes."""
     from voxlex_jobs.images.kernels import PADDED, standard_magnitudes
+    from voxlex_jobs.kernels.tiles import aligned_zeros
 
     if images.shape[1:] != (SIDE, SIDE):
         raise ValueError(f"images must be (n, {SIDE}, {SIDE}), not {images.shape}")
-    taps, size = _taps()[scales], 8 * PADDED * SIDE
+    taps, work = _taps()[scales], aligned_zeros((8, PADDED * SIDE), np.float32)
     out = np.empty((len(images), len(taps), ORIENTATIONS, SIDE * SIDE), dtype=np.float32)
-    memory = np.zeros(size + 16, dtype=np.float32)
-    work = memory[-memory.ctypes.data % 64 // 4 :][:size]  # Rows start on a cache line.
-    standard_magnitudes(np.array(images, np.float32, order="C"), taps, work.reshape(8, -1), out)
+    standard_magnitudes(np.array(images, np.float32, order="C"), taps, work, out)
     return out
 
 

@@ -2,32 +2,16 @@
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-MOST_PANELS = 9
+from voxlex_jobs.embeddings.figures import panels_by
+
 MARKERS = "osD^vPX"
-
-
-def _panels(
-    table: pd.DataFrame, width: float, height: float, *, sharey: bool
-) -> tuple[Figure, list[tuple[Axes, pd.DataFrame]]]:
-    """One titled panel for each set of ratings."""
-    sets = list(table.groupby("ratings", sort=False))[:MOST_PANELS]
-    columns = min(3, len(sets))
-    rows = -(-len(sets) // columns)
-    figure = Figure(figsize=(1 + width * columns, 0.5 + height * rows), layout="constrained")
-    grid = figure.subplots(rows, columns, sharey=sharey, squeeze=False).ravel()
-    for axes in grid[len(sets) :]:
-        axes.remove()
-    for axes, (name, _) in zip(grid, sets, strict=False):
-        axes.set_title(str(name))
-    return figure, [(axes, own) for axes, (_, own) in zip(grid, sets, strict=False)]
 
 
 def curve_figure(table: pd.DataFrame) -> Figure:
     """The values of β are spaced evenly, since they include 0 and span orders of magnitude."""
-    figure, panels = _panels(table, 2.1, 2.4, sharey=False)
+    figure, panels = panels_by(table, "ratings", 2.1, 2.4, sharey=False)
     betas = np.unique(table["beta"].fillna(-1))
     regions = list(table["region"].unique())
     for axes, own in panels:
@@ -55,7 +39,9 @@ def curve_figure(table: pd.DataFrame) -> Figure:
 
 
 def headline_figure(table: pd.DataFrame) -> Figure:
-    figure, panels = _panels(table, 2.1, 0.6 + 0.28 * table["region"].nunique(), sharey=True)
+    figure, panels = panels_by(
+        table, "ratings", 2.1, 0.6 + 0.28 * table["region"].nunique(), sharey=True
+    )
     for axes, own in panels:
         places = np.arange(len(own))
         axes.axvline(0, color="0.6", linewidth=0.6)
