@@ -65,6 +65,14 @@ def test_row_numbers_are_a_feature_only_on_request(table):
         assert read_feature_table(table, columns=["ID"]).names == ["ID"]
 
 
+def test_file_names_and_comments_are_features_only_on_request(table):
+    rows = (f"w{n},{n / 2},{'ab'[n % 2]},w{n}.png,{'checked' * (n < 2)}\n" for n in range(8))
+    table.write_text("word,size,kind,file,comment\n" + "".join(rows))
+    with collect_notes():
+        assert read_feature_table(table).names == ["size", "kind=a", "kind=b"]
+        assert read_feature_table(table, columns=["comment"]).names == ["comment=checked"]
+
+
 def test_a_category_in_another_case_is_the_same_category(table):
     table.write_text("word,kind\na,tool\nb,Tool\nc,tool\nd,ant\n")
     with collect_notes() as notes:

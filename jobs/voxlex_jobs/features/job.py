@@ -33,7 +33,8 @@ class ReadFeatures(Job):
     file: File
     """A table, or word vectors: word2vec text or binary, GloVe or fastText `.vec`, or a gzip."""
     columns: list[str] | None = Field(None, min_length=1)
-    """A table's columns to use, by name or glob; by default all. Text becomes 0/1 indicators."""
+    """A table's columns to use, by name or glob; by default all but row numbers and remarks. Text
+    becomes 0/1 indicators."""
     categorical: list[str] = Field(default_factory=list)
     """Columns whose numbers are codes for categories, and so become indicators too."""
     stimuli: list[str] | File | None = None

@@ -50,6 +50,15 @@ def read_feature_table(
         numbers = table.matrix(numeric)
     require_finite(table, numeric, numbers)
 
+    remarks = [c for c in words if columns is None and c not in codes and _is_remarks(table, c)]
+    if 0 < len(remarks) < len(chosen):
+        note(
+            "text columns",
+            f"{path}: skipped as remarks, since their text never repeats or is mostly absent: "
+            f"{some(map(repr, remarks))}. To keep them, name them in `columns`.",
+        )
+        words = [column for column in words if column not in remarks]
+
     empty = np.isnan(numbers).all(axis=0)
     if empty.any():
         dropped = some(np.array(numeric)[empty])
@@ -97,6 +106,12 @@ def _holds_text(table: Table, column: str) -> bool:
             topic="not a number",
         )
     return bool(text)
+
+
+def _is_remarks(table: Table, column: str) -> bool:
+    """A file name or a comment: as indicators, it would only dilute the true features."""
+    given = [cell for cell in table.text(column) if cell is not None]
+    return len(table) >= 8 and (len(set(given)) == len(given) or 2 * len(given) < len(table))
 
 
 def _indicators(table: Table, column: str) -> tuple[list[str], NDArray[np.float64]]:
