@@ -1,12 +1,13 @@
 """Simulated trials of attribute recovery, the choice of K, and the order tests' level.
 
-python benchmarks/concepts_validity.py [recovery] [choice] [level]
+python benchmarks/concepts_validity.py [recovery] [ceiling] [choice] [level]
 """
 
 import sys
 from itertools import product
 
 import numpy as np
+from scipy.special import ndtr, ndtri, softmax
 
 from harness import Table
 from voxlex_jobs.attributes.choice import Learner, learn_attributes
@@ -72,6 +73,41 @@ def recovery():
         table.row(name, how, *exact, f"{np.mean(wrong):.2f}", f"{sum(told)}/{trials}" * bool(told))
 
 
+def most_probable(planted, context, responses, sweeps=200):
+    """Each stimulus's most probable row, by a Gibbs sampler of the model that made the data.
+
+    It knows the noise and the density, and starts from the truth: no method can expect more.
+    """
+    rng, means = np.random.default_rng(0), responses.mean(axis=0)
+    rows = np.array(list(product((0.0, 1), repeat=planted.attributes)))
+    prior = rows.sum(axis=1) * np.log(planted.density / (1 - planted.density))
+    variance, context, total = (1 - planted.explainable) / planted.runs, context * 1.0, 0
+    features = np.linalg.lstsq(context - context.mean(0), means - means.mean(0))[0].clip(1e-3)
+    rate = 1 / features.mean()
+    for sweep in range(sweeps):
+        centred = context - context.mean(axis=0)
+        gram, drive = centred.T @ centred, centred.T @ means
+        for k, own in enumerate(gram.diagonal()):
+            mode = (drive[k] - gram[k] @ features - rate * variance) / own + features[k]
+            spread = np.sqrt(variance / own)
+            features[k] = mode - spread * ndtri(rng.random(planted.voxels) * ndtr(mode / spread))
+        baseline = (means - context @ features).mean(axis=0)
+        baseline += rng.normal(size=planted.voxels) * np.sqrt(variance / planted.stimuli)
+        patterns = rows @ features
+        fit = (means - baseline) @ patterns.T - np.sum(patterns**2, axis=1) / 2
+        chances = softmax(fit / variance + prior, axis=1)
+        total += chances * (sweep > 20)
+        drawn = np.sum(chances.cumsum(axis=1) < rng.random((planted.stimuli, 1)), axis=1)
+        context = rows[drawn.clip(max=len(rows) - 1)]
+    return rows[total.argmax(axis=1)] > 0
+
+
+def ceiling(trials=100):
+    planted = Planted(8)
+    exact = [(most_probable(planted, *draw) == draw[0]).all() for draw in draws(planted, trials)]
+    Table("Simulation", "Exact, by the true model").row("K = 8", f"{sum(exact)}/{trials}")
+
+
 CHOICES = [
     ("K = 5", Planted(5), "predictive", range(2, 11), 12),
     ("K = 8", Planted(8), "predictive", range(2, 11), 12),
@@ -115,6 +151,6 @@ def level(trials=1000):
 
 
 if __name__ == "__main__":
-    for part in (recovery, choice, level):
+    for part in (recovery, ceiling, choice, level):
         if part.__name__ in sys.argv or len(sys.argv) == 1:
             part()

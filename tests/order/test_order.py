@@ -80,6 +80,8 @@ def test_many_kinds_of_pair_equal_brute_force(missing):
     assert len(conditional.itself) > FEW_GROUPS
     counts = conditional.count(np.arange(14, dtype=np.uint32)[None])
     assert counts.tolist() == [equation_10(context, similar)]
+    # A task's share can lie past the end of all possible orders.
+    assert conditional.count(np.empty((0, 14), np.uint32)).shape == (0, 2)
 
 
 def test_few_stimuli_give_the_exact_p():

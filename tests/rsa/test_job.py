@@ -338,6 +338,13 @@ def test_a_stimulus_without_a_block_is_refused_by_check(run, tmp_path):
         run({**steps, "kind": {"job": "read.features", "file": kinds}})
 
 
+def test_blocks_of_one_stimulus_each_are_refused_by_check(run, tmp_path):
+    steps = study(tmp_path / "data", BRAIN[:1], blocks="@kind")
+    kinds = save(tmp_path / "kind.tsv", np.arange(12), WORDS, ["kind"])
+    with pytest.raises(InputError, match="a block of its own"):
+        run({**steps, "kind": {"job": "read.features", "file": kinds}})
+
+
 def test_too_many_stimuli_are_refused_by_check(run, tmp_path, monkeypatch):
     monkeypatch.setattr("voxlex_jobs.rsa.job.MAX_STIMULI", 11)
     with pytest.raises(InputError, match="past the limit of 11 stimuli"):

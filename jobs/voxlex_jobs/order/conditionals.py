@@ -106,7 +106,7 @@ class Conditional:
         made = tally(self.ends[-1:], orders[:1] if self.complete else orders)
         # Ranks and counts take 16 bits. A vector makes about 50 comparisons for each group summed.
         work = min(len(self.items), len(self.ends) * kinds) * (len(self.below) / kinds + 10)
-        direct = kinds > FEW_GROUPS and len(self.items) < 2**14 and made[0] < 50 * work
+        direct = kinds > FEW_GROUPS and len(self.items) < 2**14 and made[:1].sum() < 50 * work
         held = (
             self._count_by_items(orders) if direct and self.complete else tally(self.ends, orders)
         )

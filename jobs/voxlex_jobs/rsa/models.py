@@ -171,8 +171,7 @@ def _rated(result: Result, stimuli: Sequence[str]) -> Floats:
     mean = mean_ratings(result, stimuli)
     if mean.ndim == 1:
         return feature_distances(mean[:, None])
-    similar = result.attrs["scale"] == "similarity"
-    return np.asarray(np.fmax.reduce(mean, axis=None, initial=0) - mean if similar else mean)
+    return -mean if result.attrs["scale"] == "similarity" else mean
 
 
 def _keep_ties(values: Floats, *, scale: float | None = None) -> Floats:

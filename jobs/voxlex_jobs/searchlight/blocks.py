@@ -1,5 +1,6 @@
 """Splitting a brain into blocks of centres, by the data's shape alone."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +25,7 @@ def split(
     seconds = sphere_seconds(method, runs=runs, stimuli=stimuli, voxels=len(steps))
     most = int(np.clip(min(10**6 / (runs * stimuli), 5 / seconds), 64, 2**14))
     axes, reach, blocks = ijk.T.copy(), np.abs(steps).max(axis=0)[:, None], []
-    for centres in boxes(axes, np.arange(len(ijk)), most):
+    for centres in _boxes(axes, np.arange(len(ijk)), most):
         own = axes.take(centres, axis=1)
         low, high = own.min(axis=1, keepdims=True) - reach, own.max(axis=1, keepdims=True) + reach
         columns = np.flatnonzero(((axes >= low) & (axes <= high)).all(axis=0))
@@ -32,13 +33,26 @@ def split(
     return blocks
 
 
-def boxes(axes: NDArray[np.intp], voxels: Columns, most: int) -> list[Columns]:
+def batches(
+    centres: Columns, ijk: NDArray[np.intp], method: Method, stimuli: int, steps: int
+) -> list[Columns]:
+    """The `centres` to measure together, so that their RDMs stay near the second-level cache.
+
+    Shrinkage multiplies all the voxels of a batch with each other, so its batches are boxes.
+    """
+    most = math.ceil(2**17 / (stimuli * stimuli / 2 + steps))
+    if method.noise == "shrinkage" and len(centres):
+        return _boxes(ijk.T.copy(), centres, min(2 * most, 128))
+    return [centres[at : at + most] for at in range(0, len(centres), most)]
+
+
+def _boxes(axes: NDArray[np.intp], voxels: Columns, most: int) -> list[Columns]:
     """Halve the longest side again and again. Cubes have thinner margins than slabs do."""
     if len(voxels) <= most:
         return [np.sort(voxels)]
     places = axes.take(voxels, axis=1)
     ordered = voxels[np.argsort(places[np.ptp(places, axis=1).argmax()], kind="stable")]
-    return [box for half in np.array_split(ordered, 2) for box in boxes(axes, half, most)]
+    return [box for half in np.array_split(ordered, 2) for box in _boxes(axes, half, most)]
 
 
 def sphere_seconds(method: Method, *, runs: int, stimuli: int, voxels: float) -> float:

@@ -14,9 +14,9 @@ from voxlex_jobs.rdm.folds import Runs, Standardize
 from voxlex_jobs.rdm.metrics import Metric
 from voxlex_jobs.rdm.options import Method, Noise, RdmOptions
 from voxlex_jobs.rsa import similarity
-from voxlex_jobs.searchlight.blocks import Block, boxes, split
+from voxlex_jobs.searchlight.blocks import Block, batches, split
 from voxlex_jobs.searchlight.kernels import project
-from voxlex_jobs.searchlight.spheres import batch_size, measure
+from voxlex_jobs.searchlight.spheres import measure
 from voxlex_jobs.stats.ranks import rank_scratch
 
 
@@ -57,8 +57,7 @@ class Search:
         units = similarity.unit_vectors(models, method=self.method)
         products = np.full((len(rho), len(models) + 1), np.nan)
         wanted = np.flatnonzero(kept[:, centres].any(axis=0))
-        most = batch_size(self.distance, stimuli=stimuli, steps=len(self.steps))
-        for batch in filter(len, boxes(ijk[centres].T.copy(), wanted, most)):
+        for batch in batches(wanted, ijk[centres], self.distance, stimuli, len(self.steps)):
             rdms = distances(near.table(centres[batch]))
             out = np.empty((len(batch), len(models) + 1))
             scratch = np.empty(size), *rank_scratch(size, rdms.dtype.type)

@@ -78,15 +78,6 @@ def _precision(method: Method, pairs: int) -> type[np.floating]:
     return np.float32 if safe else np.float64
 
 
-def batch_size(method: Method, *, stimuli: int, steps: int) -> int:
-    """How many spheres to measure at once, so that their RDMs stay near the second-level cache.
-
-    With shrinkage, all the voxels of a batch are multiplied with each other.
-    """
-    most = math.ceil(2**17 / (stimuli * stimuli / 2 + steps))
-    return min(2 * most, 128) if method.noise == "shrinkage" else most
-
-
 def _by_voxel(patterns: Floats, rows: Columns, width: int, dtype: type[np.floating]) -> Floats:
     """(fold, stimulus, voxel) → (fold, voxel, width), so that a voxel is read in one piece."""
     out = aligned_zeros((len(patterns), patterns.shape[2], width), dtype)
