@@ -137,9 +137,11 @@ class Plan:
             unit.stored = unit.keyed and unit.key in stored
             if not unit.stored:
                 unit.check()
-        if len(stored) < len(units) and not any(unit.broken for unit in units):
+        # The run goes on without a unit that fails, so the others are still checked together.
+        sound = [unit for unit in units if not unit.broken]
+        if not all(unit.stored for unit in sound):
             with _reporting(planned):
-                job.check_together(unit.facts for unit in units)
+                job.check_together(unit.facts for unit in sound)
 
 
 @contextmanager

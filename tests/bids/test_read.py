@@ -126,6 +126,13 @@ def test_a_damaged_image_fails_its_subject_and_the_others_finish(dataset, run, d
     assert (raised.value.summary.computed, raised.value.summary.failed) == (2, 1)
 
 
+def test_a_damaged_image_does_not_hide_a_misspelt_condition(dataset, run):
+    dataset.run()
+    path = dataset.path(f"{dataset.run('sub-02_task-t')}_bold.nii.gz")
+    path.write_bytes(path.read_bytes()[:-2000])
+    assert "no run's events have" in refusal(run, dataset.fit(nuisance_conditions=["tagret"]))
+
+
 def test_each_run_has_its_own_timing(dataset, run):
     fields = [
         {},

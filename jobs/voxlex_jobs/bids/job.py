@@ -112,7 +112,7 @@ class ReadBids(Job):
                 raise InputError(
                     f"{run.image.path} and {other.image.name} are the same run. Remove one, or "
                     "choose between them with `entities`.",
-                    topic="BIDS names",
+                    topic="two files for one run",
                 )
         own_masks = [given[0] if given else run.mask() for run in runs]
         names = distinct_masks(dict.fromkeys(given or filter(None, own_masks)))

@@ -71,7 +71,7 @@ class Confounds:
             raise InputError(
                 f"{path} has {len(self.table):,} rows, but its run has {volumes:,} volumes. Give "
                 "one row for each volume; if volumes were cut from the image, cut the same rows.",
-                topic="confounds",
+                topic="confounds of another length",
             )
 
     def select(self, wanted: Sequence[str], *, components: int = 5) -> dict[str, Column]:
@@ -127,7 +127,7 @@ class Confounds:
         raise InputError(
             f"{self.path} has no column that matches the confound {entry!r}. "
             f"{suggest(entry, [*self.table.columns[:1000], *STRATEGIES])}",
-            topic="confounds",
+            topic="missing confound",
         )
 
     def _glob(self, pattern: str) -> list[str]:
@@ -142,7 +142,7 @@ class Confounds:
             raise InputError(
                 f"{self.path} has no JSON sidecar to say which mask each CompCor component comes "
                 'from. Restore it, or name the columns, as in "a_comp_cor_0[0-4]".',
-                topic="confounds",
+                topic="no confounds sidecar",
             )
         else:
             about: Mapping[str, Any] = read_sidecar(self._sidecar)
@@ -152,7 +152,7 @@ class Confounds:
             raise InputError(
                 f"{self.path} has no CompCor components of the kind {mask or 'temporal'!r}. "
                 f"Choose another strategy from: {some(COMPCOR)}.",
-                topic="confounds",
+                topic="no CompCor components",
             )
         return natural_sorted(names)
 
@@ -170,6 +170,6 @@ class Confounds:
             raise InputError(
                 f"{self.table.place(row, name)}: the value is missing (n/a) or infinite, and only "
                 "the first row's can be filled. Give a number, or leave this confound out.",
-                topic="confounds",
+                topic="n/a in a confound",
             )
         return values

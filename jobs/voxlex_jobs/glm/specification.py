@@ -65,7 +65,7 @@ def specify(job: "Glm", unit: Unit) -> Specification:
         raise InputError(
             f"{bold.files['bold']} has no events. Put an _events.tsv with the same entities in "
             "the dataset that `root` names, or list the run in `skip_runs`.",
-            topic="events",
+            topic="no events",
         )
     path = unit.files["events"]
     table = read_events(
@@ -109,7 +109,7 @@ def specify(job: "Glm", unit: Unit) -> Specification:
         raise InputError(
             f"{path} has no events of any stimulus. Check `condition_column` and the conditions "
             "that are set aside, or list the run in `skip_runs`.",
-            topic="events",
+            topic="no stimuli",
         )
     rows = [{name: 1.0} for name in stimuli]
     rows += [contrast_weights(text, conditions) for text in job.contrasts.values()]
@@ -139,7 +139,7 @@ def _nuisance(
             raise InputError(
                 f"{job.bold.one().files['bold']} has no _desc-confounds_timeseries.tsv beside it. "
                 "Add the table, or ask for no confounds and no scrubbing.",
-                topic="confounds",
+                topic="no confounds table",
             )
         return {}, np.zeros(volumes, bool), None
 
