@@ -10,7 +10,7 @@ from voxlex.problems import InputError
 from voxlex_jobs.order import conditionals
 from voxlex_jobs.order.conditionals import Conditional, order_test
 from voxlex_jobs.order.job import OrderTest
-from voxlex_jobs.order.kernels import FEW_GROUPS, count_by_groups
+from voxlex_jobs.order.kernels import count_by_groups
 
 
 def equation_8(context, ratings):
@@ -64,8 +64,9 @@ def test_both_equal_brute_force_in_any_order(seed, attributes, levels, missing, 
 
 
 @pytest.mark.parametrize("attributes", [1, 3, 4, 8])
-def test_the_kernels_agree_at_the_papers_size(attributes):
-    context, _, similar = sample(0, 72, attributes, 7)
+@pytest.mark.parametrize("levels", [7, 10**6])
+def test_the_kernels_agree_at_the_papers_size(attributes, levels):
+    context, _, similar = sample(0, 72, attributes, levels)
     c = Conditional.similarity(context, similar)
     orders = np.random.default_rng(0).random((130, 72)).argsort().astype(np.uint32)
     by_groups = count_by_groups(c.groups, c.starts, c.below, c.itself, c.items, c.ends, orders)
@@ -74,10 +75,11 @@ def test_the_kernels_agree_at_the_papers_size(attributes):
 
 
 @pytest.mark.parametrize("missing", [0, 0.2])
-def test_many_kinds_of_pair_equal_brute_force(missing):
-    context, _, similar = sample(0, 14, 6, 5, missing)
+@pytest.mark.parametrize("table_groups", [0, 1024])
+def test_many_kinds_of_pair_equal_brute_force(missing, table_groups, monkeypatch):
+    monkeypatch.setattr(conditionals, "TABLE_GROUPS", table_groups)
+    context, _, similar = sample(0, 14, 6, 50, missing)
     conditional = Conditional.similarity(context, similar)
-    assert len(conditional.itself) > FEW_GROUPS
     counts = conditional.count(np.arange(14, dtype=np.uint32)[None])
     assert counts.tolist() == [equation_10(context, similar)]
     # A task's share can lie past the end of all possible orders.

@@ -4,8 +4,8 @@ Both tests count how often one *item* (a stimulus, or a pair of them) is rated a
 another that the attributes put below it. Items with the same attributes form a *group*, and
 shuffling stimuli changes which items a group holds but not the order between groups. So that order
 is found once. A shuffle then takes items by rising rating, and adds up the counts so far of the
-groups below each. Where groups are small, it is quicker to compare their items directly, for many
-shuffles side by side.
+groups below each, or keeps those sums for all groups at once. Where groups are small, it is quicker
+to compare their items directly, for many shuffles side by side.
 """
 
 from dataclasses import dataclass
@@ -20,7 +20,6 @@ from voxlex.problems import InputError
 from voxlex_jobs.concepts.bitsets import Words, pack
 from voxlex_jobs.kernels.tiles import aligned_zeros, round_up
 from voxlex_jobs.order.kernels import (
-    FEW_GROUPS,
     LANES,
     Indices,
     count_by_groups,
@@ -32,6 +31,8 @@ from voxlex_jobs.stats.permutations import Orders, p_value
 
 Floats = NDArray[np.float64]
 
+#: Up to this many groups, the order between them may be held as a square table.
+TABLE_GROUPS = 1024
 MAX_GROUPS = 100_000
 MAX_COMPARABLE_GROUPS = 200_000_000
 
@@ -96,20 +97,21 @@ class Conditional:
 
         In an order, stimulus s gets the attributes of stimulus `order[s]`.
         """
-        kernel, relation = count_by_groups, (self.starts, self.below)
-        if (kinds := len(self.itself)) <= FEW_GROUPS:
+        kinds, size = len(self.itself), len(self.items)
+        # The work of a shuffle for each kernel, in the time of summing one group.
+        work = min(size, len(self.ends) * kinds) * (len(self.below) / kinds + 10)
+        tally = partial(count_by_groups, self.groups, self.starts, self.below)
+        if kinds <= TABLE_GROUPS and size * (1 + kinds / 32) < work:
             above = aligned_zeros((kinds + 1, round_up(kinds, 16)), np.uint32)
             np.add.at(above, (self.below, np.repeat(np.arange(kinds), np.diff(self.starts))), 1)
-            kernel, relation = count_by_table, (above, above[-1])  # type: ignore[assignment]
-        tally = partial(kernel, self.groups, *relation, self.itself, self.items)
+            work = size * (4 + kinds / 32)
+            tally = partial(count_by_table, self.groups, above, above[-1])
+        tally = partial(tally, self.itself, self.items)
         # Were all ratings tied, every comparison would hold.
         made = tally(self.ends[-1:], orders[:1] if self.complete else orders)
-        # Ranks and counts take 16 bits. A vector makes about 50 comparisons for each group summed.
-        work = min(len(self.items), len(self.ends) * kinds) * (len(self.below) / kinds + 10)
-        direct = kinds > FEW_GROUPS and len(self.items) < 2**14 and made[:1].sum() < 50 * work
-        held = (
-            self._count_by_items(orders) if direct and self.complete else tally(self.ends, orders)
-        )
+        # Ranks and counts take 16 bits, and a vector makes about 50 comparisons in that time.
+        direct = self.complete and size < 2**14 and made[:1].sum() < 50 * work
+        held = self._count_by_items(orders) if direct else tally(self.ends, orders)
         return np.asarray(np.column_stack(np.broadcast_arrays(held, made)) * self.multiplicity)
 
     def _count_by_items(self, orders: Indices) -> NDArray[np.int64]:
@@ -123,7 +125,8 @@ class Conditional:
         inverses = np.zeros((-(-len(orders) // LANES) * LANES, stimuli), np.uint32)
         inverses[np.arange(len(orders))[:, None], orders] = np.arange(stimuli)
         inverses = np.ascontiguousarray(inverses.reshape(-1, LANES, stimuli).swapaxes(1, 2))
-        held = count_by_items(ranks, self.items[order], bounds, self.starts, self.below, inverses)
+        members, scratch = self.items[order], aligned_zeros((len(order) + 1, LANES), np.int16)
+        held = count_by_items(ranks, members, bounds, self.starts, self.below, inverses, scratch)
         return np.asarray(held[: len(orders)] - int(self.itself[group].sum()))
 
 

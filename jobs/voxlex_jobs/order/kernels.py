@@ -11,8 +11,6 @@ Indices = NDArray[np.uint32]
 
 #: Shuffles that `count_by_items` compares side by side.
 LANES = 256
-#: The groups that `count_by_table` updates at once, with a few vector additions.
-FEW_GROUPS = 64
 
 
 @kernel()
@@ -83,7 +81,7 @@ def count_by_table(
     ends: NDArray[np.int64],
     orders: Indices,
 ) -> NDArray[np.int64]:
-    """`count_by_groups` with no branch to mispredict, for few groups.
+    """`count_by_groups` with no branch to mispredict: vector additions over all groups.
 
     Group g is below h `above[g, h]` times. `beaten` is scratch space for one such row.
     """
@@ -114,16 +112,17 @@ def count_by_items(
     starts: NDArray[np.int64],
     below: Indices,
     inverses: Indices,
+    rated: NDArray[np.int16],
 ) -> NDArray[np.int64]:
     """For each order, the comparisons that hold, those of an item with itself included.
 
     Here the items keep their groups and the ratings move, so every shuffle makes the same
     comparisons. `ranks` is (stimuli, stimuli). Group g holds `members[bounds[g] : bounds[g + 1]]`.
-    `inverses` is (batches, stimuli, LANES).
+    `inverses` is (batches, stimuli, LANES), and `rated` (members + 1, LANES) is scratch space.
     """
     held = np.zeros((len(inverses), LANES), np.int64)
     # Lower items go four at a time. The spare last row fills up a four, and is never beaten.
-    rated, wins = np.empty((len(members) + 1, LANES), np.int16), np.empty(LANES, np.int16)
+    wins, pending = np.zeros(LANES, np.uint16), 0
     rated[len(members)] = 2**15 - 1
     lower = np.empty(2 * len(members) + 3, np.uint32)
     for batch in range(len(inverses)):
@@ -138,14 +137,25 @@ def count_by_items(
                     lower[size] = item
                     size += 1
             lower[size : size + 3] = len(members)
-            for item in range(u(bounds[group]), u(bounds[group + 1])):
-                wins[:] = 0
-                for at in range(0, size, 4):
-                    a, b, c, d = lower[at], lower[at + 1], lower[at + 2], lower[at + 3]
+            for at in range(0, size, 4):
+                a, b, c, d = lower[at], lower[at + 1], lower[at + 2], lower[at + 3]
+                most = 4 * (bounds[group + 1] - bounds[group])
+                if pending + most >= 2**16:
+                    pending = _bank(wins, held[batch])
+                pending += most
+                for item in range(u(bounds[group]), u(bounds[group + 1])):
                     for lane in range(LANES):
                         own = rated[item, lane]
                         first_two = (own >= rated[a, lane]) + (own >= rated[b, lane])
                         wins[lane] += first_two + (own >= rated[c, lane]) + (own >= rated[d, lane])
-                for lane in range(LANES):
-                    held[batch, lane] += wins[lane]
+        pending = _bank(wins, held[batch])
     return held.ravel()
+
+
+@kernel(inline="always")
+def _bank(wins: NDArray[np.uint16], held: NDArray[np.int64]) -> int:
+    """Move short counts to long ones before they overflow. Returns what is then pending."""
+    for lane in range(LANES):
+        held[lane] += wins[lane]
+        wins[lane] = 0
+    return 0
