@@ -130,6 +130,10 @@ def test_spellings_are_two_stimuli_only_if_raters_tell_them_apart(read):
     assert read("word,rater,rating\ncaf\xe9,r1,1\ncafe\u0301,r1,2\n") == ([("caf\xe9",)], [1.5])
 
 
+def test_raters_whose_names_differ_in_case_stay_apart_if_both_rated_an_item(read):
+    assert read("word,rater,rating\nant,a,1\nant,A,2\nant,b,9\n") == ([("ant",)], [2])
+
+
 def test_distances_must_be_declared(run, tmp_path):
     (tmp_path / "r.csv").write_text("word1,word2,Dissimilarity rating\na,b,1\n")
     step = {"job": "read.ratings", "file": str(tmp_path / "r.csv")}

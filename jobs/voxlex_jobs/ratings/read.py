@@ -66,9 +66,7 @@ def read_ratings(
     values = table.matrix(raters)
     require_finite(table, raters, values)
     if layout.rater:
-        who = table.labels(layout.rater)
-        spelling = common_spelling([rater] for rater in who)
-        who = [spelling.get(rater, rater) for rater in who]
+        who = _one_rater(items, table.labels(layout.rater))
         items, raters, values = _by_rater(path, _one_spelling(path, items, who), who, values[:, 0])
     else:
         items = _one_spelling(path, items, [""] * len(items))
@@ -95,6 +93,17 @@ def shared_items(
     items = sorted(scores[0].keys() & scores[1].keys())
     first, second = (np.array([np.mean(found[item]) for item in items]) for found in scores)
     return items, first, second
+
+
+def _one_rater(items: list[Item], raters: list[str]) -> list[str]:
+    """`R1` and `r1` are one rater, unless both judged some item."""
+    if not common_spelling([rater] for rater in set(raters)):
+        return raters
+    judges: dict[Item, list[str]] = defaultdict(list)
+    for item, rater in zip(items, raters, strict=True):
+        judges[item].append(rater)
+    spelling = common_spelling(judges.values())
+    return [spelling.get(rater, rater) for rater in raters]
 
 
 def _one_spelling(path: Path, items: list[Item], raters: list[str]) -> list[Item]:
