@@ -1,6 +1,7 @@
 """Types for a job's parameters: files, folders and other steps' results."""
 
 import glob
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,7 +45,9 @@ class Takes:
         wanted = " or ".join(self.kinds)
         if not isinstance(value, Results):
             if not (isinstance(value, str) and value.startswith("@") and info.context):
-                raise ValueError(f'must name a step that gives {wanted}, as in "@NAME"')
+                bare = isinstance(value, str) and re.fullmatch(r"[\w-]+", value)
+                hint = f'. Did you mean "@{value}"?' if bare else ""
+                raise ValueError(f'must name a step that gives {wanted}, as in "@NAME"{hint}')
             value = info.context.step(value[1:])
         if len(value) and value.kind not in self.kinds:
             raise ValueError(f"takes {wanted}, but step {value.step!r} gives {value.kind}")

@@ -20,12 +20,27 @@ def build_job(job: type[Job], parameters: Mapping[str, Any], scope: Scope) -> Jo
     except ValidationError as error:
         # A union fails once for each of its members. Our own words say most, so they win.
         details = sorted(error.errors(), key=lambda detail: detail["type"] == "value_error")
+    if spelt_out := _spelt_out(parameters, details):
+        return build_job(job, {**parameters, **spelt_out}, scope)
     messages = {detail["loc"][:1]: _message(job, detail) for detail in details}
     # A misspelt parameter is also a missing one, and once is enough.
     for name in job.model_fields.keys() - parameters.keys():
         if any(text.endswith(f"Did you mean {name!r}?") for text in messages.values()):
             messages.pop((name,), None)
     raise ExceptionGroup("parameters", [study_error(text) for text in messages.values()])
+
+
+def _spelt_out(parameters: Mapping[str, Any], details: list[ErrorDetails]) -> dict[str, Any]:
+    """One value stands for a list of one, and steps for a table of them under their own names."""
+    found: dict[str, Any] = {}
+    for name, value in parameters.items():
+        kinds = {detail["type"] for detail in details if detail["loc"] == (name,)}
+        values = value if isinstance(value, list) else [value]
+        if kinds == {"list_type"} and isinstance(value, str | int | float):
+            found[name] = values
+        elif kinds == {"dict_type"} and all(str(step).startswith("@") for step in values):
+            found[name] = {str(step)[1:]: step for step in values}
+    return found
 
 
 def _message(job: type[Job], detail: ErrorDetails) -> str:
@@ -38,6 +53,8 @@ def _message(job: type[Job], detail: ErrorDetails) -> str:
         case "literal_error":
             choices = re.findall(r"'([^']*)'", detail["ctx"]["expected"])
             return f"`{name}` cannot be {value!r}. {suggest(str(value), choices)}"
+        case "dict_type":
+            return f"`{name}` should be a table such as {{ NAME = VALUE }}, but is {value!r}."
         case "value_error":
             text = str(detail["ctx"]["error"])
             return f"{f'`{name}`: ' if name else ''}{text}{'' if text[-1] in '.?' else '.'}"

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from voxlex import Workspace
+from voxlex import InputError, Workspace
 
 SHAPE, AFFINE = (4, 3, 2), np.diag([3.0, 3, 3, 1])
 RNG = np.random.default_rng(0)
@@ -87,6 +87,15 @@ def test_reordering_everything_changes_no_result(analyse, plain, subjects, runs,
     turn = np.column_stack([axes, signs])
     _, workspace = analyse(subjects=subjects, runs=runs, turn=turn, seed=seed)
     pd.testing.assert_frame_equal(workspace.table("rsa"), plain, atol=1e-6)
+
+
+def test_one_value_stands_for_a_list_and_a_step_for_a_table_of_models(run, tmp_path):
+    steps = write_study(tmp_path)["steps"]
+    run(steps, 'model.columns=["f"]', 'rsa.models={ model = "@model" }')
+    for models in ("@model", '["@model"]'):
+        assert run(steps, "model.columns=f", f"rsa.models={models}").last.computed == 0
+    with pytest.raises(InputError, match=r"nothing is at .*absent\.tsv"):
+        run(steps, "model.stimuli=absent.tsv")
 
 
 def test_labels_never_become_paths_sql_or_shell_words(analyse, plain, tmp_path, monkeypatch):

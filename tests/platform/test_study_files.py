@@ -28,7 +28,7 @@ numbers = "@read"
         ('"toy.read"', '"toy.raed"', "Did you mean 'toy.read'"),
         ("files =", "fles =", "no parameter 'fles'. Did you mean 'files'"),
         ('"@read"', '"@raed"', "no step 'raed'. Did you mean 'read'"),
-        ('"@read"', '"read"', 'as in "@NAME"'),
+        ('"@read"', '"read"', 'as in "@NAME". Did you mean "@read"?'),
         ('"@read"', '"@mean"', "cycle: mean → mean"),
         ('numbers = "@read"', "", "'numbers' is missing"),
         ("data/*", "date/*", "nothing is at"),
