@@ -211,8 +211,9 @@ class Table:
         return "," if not marks and sheet.delimiter == ";" else ""
 
     @cached_property
-    def _split(self) -> list[list[str]]:
-        return [row.split(self._sheet.separator) for row in self._sheet.rows]
+    def _split(self) -> list[tuple[str, ...]]:
+        # Tuples of strings are not searched again and again by the garbage collector.
+        return [tuple(row.split(self._sheet.separator)) for row in self._sheet.rows]
 
     @cached_property
     def _field(self) -> dict[str, int]:

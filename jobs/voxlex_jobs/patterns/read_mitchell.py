@@ -105,7 +105,6 @@ class Trials:
 
 def read_trials(path: Path) -> Trials:
     """`info` and `meta`. Trials are known by `word`, since `word_number` restarts by category."""
-    _require_bounded(path)
     found = _load(path, "meta", "info")
     try:
         meta, info = found["meta"].ravel()[0], found["info"].ravel()
@@ -149,6 +148,7 @@ def read_responses(path: Path, trials: Trials) -> NDArray[np.float32]:
 def _load(path: Path, *names: str) -> dict[str, Any]:
     from scipy.io import loadmat
 
+    _require_bounded(path, responses="data" in names)
     with open_bytes(path) as stream:
         try:
             return dict(loadmat(stream, variable_names=names))
@@ -156,8 +156,11 @@ def _load(path: Path, *names: str) -> dict[str, Any]:
             raise damaged(path, error) from None
 
 
-def _require_bounded(path: Path) -> None:
-    """Walk a MAT 5 file's variables, so that SciPy meets none that is cut short or endless."""
+def _require_bounded(path: Path, *, responses: bool) -> None:
+    """Walk a MAT 5 file's variables, so that SciPy meets none that is cut short or endless.
+
+    `data` is nearly all of the file, and is inflated only if the `responses` are to be loaded.
+    """
     with open_bytes(path) as stream:
         header, room = stream.read(128), expansion_limit(path, MAX_MAT_BYTES)
         order = {b"\0\1IM": "<", b"\1\0MI": ">"}.get(header[124:])
@@ -166,11 +169,18 @@ def _require_bounded(path: Path) -> None:
         while len(tag := stream.read(8)) == 8:
             kind, left = struct.unpack(f"{order}II", tag)
             inflater = isal_zlib.decompressobj() if kind == 15 else None
+            first = True
             while left:
                 if not (block := stream.read(min(left, 2**14))):
                     raise damaged(path, "it ends inside a variable")
                 left -= len(block)
-                room -= len(inflater.decompress(block) if inflater else block)
+                content = inflater.decompress(block) if inflater else block
+                room -= len(content)
+                # The name of a variable of two dimensions follows its flags and its shape.
+                named = first and content[28:32] in (b"\10\0\0\0", b"\0\0\0\10")
+                if named and content[44:48] == b"data" and not responses:
+                    inflater = None
+                first = False
                 if room < 0:
                     raise InputError(
                         f"{path} expands to far more than the 100 MB of one of Mitchell's files. "

@@ -138,13 +138,15 @@ def _one_spelling(path: Path, items: list[Item], raters: list[str]) -> list[Item
 def _by_rater(
     path: Path, items: list[Item], raters: list[str], values: NDArray[np.float64]
 ) -> tuple[list[Item], list[str], NDArray[np.float64]]:
-    labels = natural_sorted(set().union(*items))
+    typed = {item: n for n, item in enumerate(dict.fromkeys(items))}
+    labels = natural_sorted(set().union(*typed))
     rank = {label: n for n, label in enumerate(labels)}
-    codes = np.sort([[rank[label] for label in item] for item in items], axis=1)
-    distinct, rows = np.unique(codes, axis=0, return_inverse=True)
+    codes = np.sort([[rank[label] for label in item] for item in typed], axis=1)
+    distinct, places = np.unique(codes, axis=0, return_inverse=True)
+    rows = places.ravel()[[typed[item] for item in items]]
     column = {rater: n for n, rater in enumerate(natural_sorted(set(raters)))}
     _require_size(path, len(distinct), len(column))
-    cells = rows.ravel() * len(column) + [column[rater] for rater in raters]
+    cells = rows * len(column) + [column[rater] for rater in raters]
     given, size = ~np.isnan(values), len(distinct) * len(column)
     total = np.bincount(cells[given], values[given], minlength=size)
     count = np.bincount(cells[given], minlength=size)
