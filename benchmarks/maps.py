@@ -134,18 +134,18 @@ def race_group():
 
 def time_modes():
     table = Table("Searchlight of 55,000 spheres, 60 stimuli, 6 runs", "Seconds")
-    for name, voxels, options in [
-        ("Correlation, runs averaged", 55_000, {"runs": "average"}),
-        ("Correlation across runs", 55_000, {}),
-        ("Crossnobis, diagonal noise", 55_000, {"metric": "crossnobis", "noise": "diagonal"}),
-        ("Crossnobis, shrinkage, scaled from 2,750 spheres", 2750, {"metric": "crossnobis"}),
+    ijk = np.argwhere(brain(55_000))
+    response = RNG.standard_normal((6, STIMULI, len(ijk)), np.float32)
+    for name, options in [
+        ("Correlation, runs averaged", {"runs": "average"}),
+        ("Correlation across runs", {}),
+        ("Crossnobis, diagonal noise", {"metric": "crossnobis", "noise": "diagonal"}),
+        ("Crossnobis, shrinkage", {"metric": "crossnobis"}),
     ]:
-        ijk = np.argwhere(brain(voxels))
-        response = RNG.standard_normal((6, STIMULI, voxels), np.float32)
         searchlight(response[..., :50], ijk[:50], AFFINE, MODEL, **options)
         start = time.perf_counter()
         searchlight(response, ijk, AFFINE, MODEL, radius_mm=RADIUS, **options)
-        table.row(name, f"{(time.perf_counter() - start) * 55_000 / voxels:.3g}")
+        table.row(name, f"{time.perf_counter() - start:.3g}")
 
 
 def measure_memory():

@@ -52,19 +52,25 @@ class Survey(NamedTuple):
     #: (region, pair), over the subjects that have the pair.
     total: Floats
     counts: NDArray[np.int64]
-    #: (subject, region): the number of pairs that each has.
-    pairs: NDArray[np.int64]
+    #: (subject, ...): something about each subject.
+    each: NDArray[Any]
+
+    @classmethod
+    def of(cls, rdms: Floats, each: NDArray[Any]) -> "Survey":
+        """From (subject, region, pair)."""
+        return cls(np.nansum(rdms, axis=0), (~np.isnan(rdms)).sum(axis=0), each)
+
+    @classmethod
+    def join(cls, parts: Iterable["Survey"]) -> "Survey":
+        def add(a: Survey, b: Survey) -> Survey:
+            return cls(a.total + b.total, a.counts + b.counts, np.concatenate([a.each, b.each]))
+
+        return reduce(add, parts)
 
 
 def survey(group: Group) -> Survey:
-    total: Any = 0
-    count: Any = 0
-    pairs = []
-    for rdms in group:
-        present = ~np.isnan(rdms)
-        total, count = total + np.where(present, rdms, 0), count + present
-        pairs.append(present.sum(axis=1))
-    return Survey(total, count, np.array(pairs))
+    """`each` is the number of pairs in each region."""
+    return Survey.join(Survey.of(own[None], (~np.isnan(own)).sum(axis=1)[None]) for own in group)
 
 
 @dataclass(frozen=True)
@@ -105,8 +111,8 @@ def settle(
 ) -> Design:
     """Average the subjects. With `shared`, a pair that one of them lacks is dropped for all."""
     pairs = pairs_among(models.positions, len(stimuli))
-    total, count = _totals(surveys, pairs)
-    own = np.concatenate([part.pairs for part in surveys])
+    total, count, own = Survey.join(surveys)
+    total, count = total[:, pairs], count[:, pairs]
     having = (own > 0).sum(axis=0)
     for region, column in zip(regions, own.T, strict=True):
         if absent := [subjects[n] for n in np.flatnonzero(column == 0).tolist()]:
@@ -146,8 +152,8 @@ def settle(
     mean = total / np.where(usable & (count > 0), count, np.nan)
     shared_noise = None
     if noise:
-        total, count = _totals(noise, pairs[kept])
-        shared_noise = total / np.maximum(count, 1)
+        total, count, _ = Survey.join(noise)
+        shared_noise = (total / np.maximum(count, 1))[:, pairs[kept]]
     return Design(
         names[covered].tolist(),
         models.names,
@@ -168,8 +174,3 @@ def refuse_sparse_subjects(subjects: Sequence[str], pairs: NDArray[np.int64]) ->
             f"stimuli, and all subjects would lose those. Exclude that subject, or {_PAIRWISE}.",
             topic="no shared pairs",
         )
-
-
-def _totals(surveys: Sequence[Survey], pairs: NDArray[np.intp]) -> tuple[Floats, NDArray[np.int64]]:
-    total = reduce(np.add, (part.total for part in surveys))
-    return total[:, pairs], reduce(np.add, (part.counts for part in surveys))[:, pairs]

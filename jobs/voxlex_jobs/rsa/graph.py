@@ -5,24 +5,22 @@ correlations and pooled ranks, and for the noise ceilings. Groups follow from th
 """
 
 from collections.abc import Iterator, Sequence
-from functools import reduce
 from itertools import islice
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
 from voxlex.job import Facts, Output
 from voxlex.tasks import Tasks
 from voxlex_jobs.rsa.blocks import load_blocks
 from voxlex_jobs.rsa.bootstrap import bootstrap
-from voxlex_jobs.rsa.brain import Design, Group, Stored, settle, survey
+from voxlex_jobs.rsa.brain import Design, Group, Stored, Survey, settle, survey
 from voxlex_jobs.rsa.ceilings import own_ceilings, pooling_scores
 from voxlex_jobs.rsa.effects import Effects, choose_effects
 from voxlex_jobs.rsa.models import find_models, load_models
-from voxlex_jobs.rsa.output import Findings, rsa_output
+from voxlex_jobs.rsa.output import rsa_output
 from voxlex_jobs.rsa.permutation import PermutationTest
-from voxlex_jobs.rsa.similarity import Floats, Method, compare, present_mean
+from voxlex_jobs.rsa.similarity import Floats, Method, compare
 from voxlex_jobs.rsa.subjects import Resampled
 
 if TYPE_CHECKING:
@@ -34,14 +32,6 @@ _GROUPS, _SHARES = 32, 256
 _KEPT = 16_000_000
 #: The distances in a group, unless that makes too many groups, and those worked on at once.
 _GROUP, _BATCH = 2_000_000, 500_000
-
-
-class _Own(NamedTuple):
-    """A group's correlations (subject, region, model), and its part of the pooled RDM."""
-
-    rho: Floats
-    total: Floats
-    counts: NDArray[np.int64]
 
 
 def add_tasks(job: "Rsa", facts: Facts, tasks: Tasks) -> Output:
@@ -74,7 +64,7 @@ def add_tasks(job: "Rsa", facts: Facts, tasks: Tasks) -> Output:
     shares = min(_SHARES, job.permutations, 2 + work // 4_000_000_000)
     tallies = [tasks.add(PermutationTest.tally, test, n, shares) for n in range(shares)]
 
-    own = tasks.add(_join, [tasks.add(_own, g, design, job.method, partial) for g in groups])
+    own = tasks.add(Survey.join, [tasks.add(_own, g, design, job.method, partial) for g in groups])
     ceilings = []
     if len(subjects) > 1:
         ceilings = [tasks.add(_ceilings, group, design, own, job.method) for group in groups]
@@ -82,7 +72,8 @@ def add_tasks(job: "Rsa", facts: Facts, tasks: Tasks) -> Output:
     draws = []
     if job.bootstraps:
         draws = [tasks.add(_resample, job, group, design, partial, effects) for group in groups]
-    return tasks.add(_finish, job, facts, design, test, tallies, own, ceilings, effects, draws)
+    tested = tasks.add(PermutationTest.conclude, test, tallies)
+    return tasks.add(rsa_output, job, facts, design, test, tested, own, ceilings, effects, draws)
 
 
 def _batches(group: Group, design: Design, each: int) -> Iterator[Floats]:
@@ -107,22 +98,18 @@ def _test(job: "Rsa", design: Design, partial: Sequence[int]) -> PermutationTest
     )
 
 
-def _own(group: Group, design: Design, method: Method, partial: Sequence[int]) -> _Own:
-    rho, total, count = [], np.zeros_like(design.mean), np.zeros(design.mean.shape, np.int64)
-    for batch in _batches(group, design, design.mean.size):
-        rho.append(compare(batch, design.models, method=method, partial=partial))
-        scores = pooling_scores(batch, method=method)
-        total += np.nansum(scores, axis=0)
-        count += (~np.isnan(scores)).sum(axis=0)
-    return _Own(np.concatenate(rho), total, count)
+def _own(group: Group, design: Design, method: Method, partial: Sequence[int]) -> Survey:
+    """A group's part of the pooled RDM, and its correlations (subject, region, model)."""
+    return Survey.join(
+        Survey.of(
+            pooling_scores(batch, method=method),
+            compare(batch, design.models, method=method, partial=partial),
+        )
+        for batch in _batches(group, design, design.mean.size)
+    )
 
 
-def _join(parts: Sequence[_Own]) -> _Own:
-    rho, total, count = zip(*parts, strict=True)
-    return _Own(np.concatenate(rho), reduce(np.add, total), reduce(np.add, count))
-
-
-def _ceilings(group: Group, design: Design, pooled: _Own, method: Method) -> Floats:
+def _ceilings(group: Group, design: Design, pooled: Survey, method: Method) -> Floats:
     """(subject, bound, region)"""
     terms = [
         own_ceilings(
@@ -150,31 +137,3 @@ def _resample(
         return Resampled.of(effects.of(rho[1:]))
 
     return Resampled.total(map(draw, _batches(group, design, max(design.mean.size, held))))
-
-
-def _finish(
-    job: "Rsa",
-    facts: Facts,
-    design: Design,
-    test: PermutationTest,
-    tallies: Sequence[NDArray[np.int64]],
-    own: _Own,
-    ceilings: Sequence[Floats],
-    effects: Effects,
-    draws: Sequence[Resampled],
-) -> Output:
-    bounds = np.full((2, len(design.mean)), np.nan)
-    if ceilings:
-        bounds = np.where(design.subjects > 1, present_mean(np.concatenate(ceilings)), np.nan)
-    findings = Findings(
-        subjects=facts["subjects"],
-        regions=facts["regions"],
-        design=design,
-        test=test,
-        tested=test.conclude(tallies),
-        own=own.rho,
-        ceilings=bounds,
-        effects=effects,
-        resampled=Resampled.total(draws) if draws else None,
-    )
-    return rsa_output(job, findings)

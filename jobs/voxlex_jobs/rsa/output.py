@@ -1,16 +1,16 @@
 """The tables and the methods paragraph of an `rsa` step."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from voxlex.job import Output
+from voxlex.job import Facts, Output
 from voxlex.problems import note, some
-from voxlex_jobs.rsa.brain import Design
+from voxlex_jobs.rsa.brain import Design, Survey
 from voxlex_jobs.rsa.effects import Effects
 from voxlex_jobs.rsa.permutation import PermutationTest, Tested
-from voxlex_jobs.rsa.similarity import NAMES, Floats, covariates_of
+from voxlex_jobs.rsa.similarity import NAMES, Floats, covariates_of, present_mean
 from voxlex_jobs.rsa.subjects import Resampled, interval, sign_flip_test
 from voxlex_jobs.stats.corrections import holm
 
@@ -20,37 +20,35 @@ if TYPE_CHECKING:
 _PAIR_SHUFFLE = "pair shuffle (too many false positives)"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Findings:
-    """What the tasks of a step found."""
-
-    subjects: list[str]
-    regions: list[str]
-    design: Design
-    test: PermutationTest
-    tested: Tested
-    #: (subject, region, model)
-    own: Floats
-    #: (bound, region)
-    ceilings: Floats
-    effects: Effects
-    resampled: Resampled | None
-
-
-def rsa_output(job: "Rsa", found: Findings) -> Output:
-    design, names, effects = found.design, found.design.names, found.effects
-    region = np.repeat(np.array(found.regions, dtype=object), len(names))
-    model = np.tile(np.array(names, dtype=object), len(found.regions))
+def rsa_output(
+    job: "Rsa",
+    facts: Facts,
+    design: Design,
+    test: PermutationTest,
+    tested: Tested,
+    own: Survey,
+    ceilings: Sequence[Floats],
+    effects: Effects,
+    draws: Sequence[Resampled],
+) -> Output:
+    """The last task. `ceilings` and `draws` come from each group of subjects, or are empty."""
+    names, subjects, regions = design.names, facts["subjects"], facts["regions"]
+    resampled = Resampled.total(draws) if draws else None
+    band = np.full((2, len(regions)), np.nan)
+    if ceilings:
+        band = np.where(design.subjects > 1, present_mean(np.concatenate(ceilings)), np.nan)
+    region = np.repeat(np.array(regions, dtype=object), len(names))
+    model = np.tile(np.array(names, dtype=object), len(regions))
     cells, differences = slice(len(model)), slice(len(model), None)
 
-    values = effects.of(found.own)
-    spread = interval(values, resampled=found.resampled, stimuli=len(design.stimuli))
+    values = effects.of(own.each)
+    spread = interval(values, resampled=resampled, stimuli=len(design.stimuli))
     flips: dict[str, Any] = {"permutations": job.permutations, "seed": job.seed}
     p_cells, p_cells_fwe = sign_flip_test(values[:, cells], **flips)
     p_apart, p_apart_fwe = sign_flip_test(values[:, differences], two_sided=True, **flips)
     # The ceilings bound a plain correlation, and say nothing about a partial one.
-    plain = [not covariates_of(n, found.test.partial) for n in range(len(names))]
-    low, high = np.where(plain, found.ceilings[:, :, None], np.nan).reshape(2, -1)
+    plain = [not covariates_of(n, test.partial) for n in range(len(names))]
+    low, high = np.where(plain, band[:, :, None], np.nan).reshape(2, -1)
 
     def bounds(rows: slice, most: int) -> dict[str, Floats]:
         below, above = np.clip([spread.low[rows], spread.high[rows]], -most, most)
@@ -61,7 +59,7 @@ def rsa_output(job: "Rsa", found: Findings) -> Output:
         "model": model,
         "n_stimuli": np.full(len(model), len(design.stimuli)),
         "n_subjects": np.repeat(design.subjects, len(names)),
-        **{name: getattr(found.tested, name).ravel() for name in ("rho", "p", "p_fwe")},
+        **{name: getattr(tested, name).ravel() for name in ("rho", "p", "p_fwe")},
         "rho_subjects": spread.mean[cells],
         "p_subjects": p_cells,
         "ceiling_low": low,
@@ -84,15 +82,15 @@ def rsa_output(job: "Rsa", found: Findings) -> Output:
             "p_subjects": p_apart,
             "p_subjects_fwe": p_apart_fwe,
         }
-        if found.resampled is not None:
+        if resampled is not None:
             p = spread.p[differences]
             tables["rsa_differences"] |= {"p_bootstrap": p, "p_bootstrap_fwe": holm(p)}
-    if len(widened := np.flatnonzero(found.tested.widened)):
+    if len(widened := np.flatnonzero(tested.widened)):
         tables["rsa_noise"] = {
             "region": region[widened],
             "model": model[widened],
             **{
-                n: getattr(found.tested, n).flat[widened]
+                n: getattr(tested, n).flat[widened]
                 for n in ("inflation", "p", "p_unadjusted", "p_fwe", "p_fwe_unadjusted")
             },
         }
@@ -105,10 +103,10 @@ def rsa_output(job: "Rsa", found: Findings) -> Output:
 
     used = ~np.isnan(design.models).any(axis=0) & ~np.isnan(design.mean).all(axis=0)
     return Output(
-        arrays={"correlation": (("subject", "region", "model"), found.own)},
+        arrays={"correlation": (("subject", "region", "model"), own.each)},
         coords={
-            "subject": found.subjects,
-            "region": found.regions,
+            "subject": subjects,
+            "region": regions,
             "model": names,
             "stimulus": design.stimuli,
         },
@@ -116,20 +114,22 @@ def rsa_output(job: "Rsa", found: Findings) -> Output:
         metrics={
             "stimuli": len(design.stimuli),
             "pairs": int(used.sum()),
-            "orders": len(found.test.orders),
-            "exact": found.test.orders.exhaustive,
+            "orders": len(test.orders),
+            "exact": test.orders.exhaustive,
         },
         tables=tables,
-        methods=_methods(job, found),
+        methods=_methods(job, design, test, tested, several=len(subjects) > 1),
     )
 
 
-def _methods(job: "Rsa", found: Findings) -> str:
-    orders, several = found.test.orders, len(found.subjects) > 1
+def _methods(
+    job: "Rsa", design: Design, test: PermutationTest, tested: Tested, *, several: bool
+) -> str:
+    orders = test.orders
     count = f"all {len(orders):,}" if orders.exhaustive else f"{job.permutations:,} random"
     text = (
         f"The {'mean RDM over subjects' if several else 'RDM'} was compared with each model on "
-        f"{len(found.design.stimuli):,} stimuli by {NAMES[job.method]} (Kriegeskorte et al., 2008)"
+        f"{len(design.stimuli):,} stimuli by {NAMES[job.method]} (Kriegeskorte et al., 2008)"
     )
     if job.partial:
         text += f", with {', '.join(job.partial)} partialled out of the other models"
@@ -143,7 +143,7 @@ def _methods(job: "Rsa", found: Findings) -> str:
     text += " within blocks" * (job.blocks is not None)
     text += ", applied to the covariates' residuals" * bool(job.partial)
     text += ", with family-wise error controlled by the maximum over regions and models."
-    if found.tested.widened.any():
+    if tested.widened.any():
         text += (
             " Where noise shared within runs lined up with a model, the null distribution was "
             "widened by the resulting excess of variance."

@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 from voxlex_jobs.kernels.tiles import TILE_BYTES, TILE_ROWS, aligned_zeros, round_up
 from voxlex_jobs.patterns.arrays import Columns, Floats, Mask
 from voxlex_jobs.rdm import crossnobis
-from voxlex_jobs.rdm.distances import standardized
-from voxlex_jobs.rdm.folds import fold_patterns
+from voxlex_jobs.rdm.distances import sides, standardized
 from voxlex_jobs.rdm.options import Method
 from voxlex_jobs.searchlight.kernels import METRICS, add_crossnobis, sphere_rdms
 
@@ -32,9 +31,7 @@ def measure(
         response = standardized(response, method)
         return lambda spheres: _whitened(response, spheres, rows, pairs, kept, least)
 
-    train, test = fold_patterns(
-        response, runs=method.runs, standardize=method.standardize, noise=method.noise != "none"
-    )
+    train, test = sides(response, method)
     metric = METRICS.index(method.metric)
 
     @cache
