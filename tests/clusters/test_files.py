@@ -44,6 +44,11 @@ def test_what_is_no_cluster_file_is_refused(tmp_path, name, content):
         read_cluster(str(tmp_path / name))
 
 
+def test_a_missing_kind_is_named(tmp_path):
+    with pytest.raises(InputError, match="needs a `kind`"):
+        read_cluster(str(write_toml(tmp_path / "cluster.toml", {"cores": 4})))
+
+
 def test_paths_start_at_the_file_and_a_byte_order_mark_is_ignored(tmp_path):
     (tmp_path / "ca.pem").touch()
     file = tmp_path / "cluster.toml"

@@ -2,7 +2,6 @@
 
 import json
 import re
-import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -18,8 +17,7 @@ from pydantic import (
 )
 
 from voxlex.problems import InputError, suggest
-
-MOST_BYTES = 1_000_000
+from voxlex.study import read_toml
 
 
 def _beside(path: Path, info: ValidationInfo) -> Path:
@@ -118,8 +116,15 @@ def read_cluster(cluster: str) -> ClusterSpec:
     if "://" in cluster or re.fullmatch(r"[\w.-]+:\d+", cluster):
         return Running(address=cluster)
     file = Path(cluster).expanduser()
-    table = _table(file)
-    kind = str(table.setdefault("kind", "scheduler" if "address" in table else ""))
+    if not file.exists():
+        raise InputError(
+            f"There is no cluster file {file}. A cluster is an address such as tls://HOST:8786, "
+            "or a TOML file."
+        )
+    table = _scheduler_file(file) if file.suffix == ".json" else read_toml(file, what="cluster")
+    if not table.keys() & {"kind", "address"}:
+        raise InputError(f'{file} needs a `kind`, such as "slurm", or a scheduler\'s `address`.')
+    kind = str(table.setdefault("kind", "scheduler"))
     if kind not in _KINDS:
         raise InputError(f"{file}: `kind` cannot be {kind!r}. {suggest(kind, _KINDS)}")
     try:
@@ -129,20 +134,13 @@ def read_cluster(cluster: str) -> ClusterSpec:
         raise InputError("\n".join(f"{file}: {text}" for text in complaints)) from None
 
 
-def _table(file: Path) -> dict[str, Any]:
+def _scheduler_file(file: Path) -> dict[str, Any]:
     try:
-        with file.open("rb") as stream:
-            text = stream.read(MOST_BYTES).decode("utf-8-sig")
-        if file.suffix == ".json":
-            return {"address": json.loads(text)["address"]}
-        return tomllib.loads(text)
-    except OSError as error:
+        return {"address": json.loads(file.read_bytes())["address"]}
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise InputError(
-            f"The cluster file {file} cannot be read: {error.strerror}. A cluster is an address "
-            "such as tls://HOST:8786, or a TOML file."
+            f"{file} is not from `dask scheduler --scheduler-file`: {error}."
         ) from None
-    except (ValueError, KeyError, TypeError, RecursionError) as error:
-        raise InputError(f"{file} is not a cluster file: {error}.") from None
 
 
 def _complaint(kind: type[ClusterSpec], detail: Any) -> str:
