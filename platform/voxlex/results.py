@@ -51,7 +51,7 @@ class Result:
         return result
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Result, (self.storage, self.key, self.kind, self.labels)
+        return Result, (self.storage, self.key, self.kind, self.labels, self.sweep)
 
     def __repr__(self) -> str:
         return f"<{self.kind} {describe(self.labels)}>"

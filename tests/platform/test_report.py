@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import subprocess
+from contextlib import closing
 from pathlib import Path
 
 import pandas as pd
@@ -15,11 +16,14 @@ import toys
 from matplotlib.figure import Figure
 from PIL import Image
 
+from clusters.rig import until
 from conftest import need
 from voxlex import Results, RunError, Workspace
+from voxlex.clusters.helpers import Helpers, delegate
 from voxlex.figures import picture, render
 from voxlex.kind import first_rows
 from voxlex.sharing.quality import outliers
+from voxlex.sharing.studio import studio
 from voxlex.sweeps import all_tables
 
 NASTY = '<img src=x onerror="document.title=1"> {{ 7*7 }}'
@@ -132,3 +136,15 @@ def test_outliers():
     assert outliers([1.0, 1.1, 0.9, 1.05, 3.0]) == [False] * 4 + [True]
     assert not any(outliers([1.0, 1.1, 3.0]))
     assert not any(outliers([2.0] * 9))
+
+
+def test_a_helper_draws_what_this_process_would(tmp_path):
+    shutil.unpack_archive(Path(__file__).parents[1] / "catalog/format-1.zip", tmp_path)
+    results = Workspace(tmp_path).results("rsa")
+    with studio(steps=0) as drawer:
+        here = drawer.step(results).result()
+    with closing(Helpers()) as helpers, studio(steps=0) as drawer:
+        helpers.grow(1)
+        until(lambda: delegate(os.getpid) != os.getpid())
+        assert drawer.step(results).result() == here
+    assert here.pictures

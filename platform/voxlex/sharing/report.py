@@ -1,24 +1,23 @@
 """One run as a single HTML file that opens offline."""
 
 import re
-from base64 import b64encode
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from matplotlib.figure import Figure
 
 from voxlex import wording
-from voxlex.figures import drawn, picture
 from voxlex.kind import HEADLINE
 from voxlex.questions.overview import step_overview, stored_results
 from voxlex.registry import find_kind
 from voxlex.results import Results, describe
 from voxlex.sharing import flowchart, quality
 from voxlex.sharing.files import write_safely
+from voxlex.sharing.studio import Drawing, Studio, studio
 from voxlex.study import references
 from voxlex.sweeps import all_tables
 from voxlex_catalog import lookup
@@ -40,9 +39,8 @@ class Section:
     results: Results
     headline: bool
     tables: list[Row] = field(default_factory=list)
-    #: (caption, data URL)
-    figures: list[tuple[str, str]] = field(default_factory=list)
-    fragments: list[tuple[str, str]] = field(default_factory=list)
+    #: For each of the first few settings of a sweep.
+    drawings: list[tuple[str, Future[Drawing]]] = field(default_factory=list)
 
 
 def write_report(
@@ -66,13 +64,15 @@ def _is_report(file: Path) -> bool:
 
 def _page(index: Index, run: Row, first_subjects: Sequence[str]) -> str:
     steps = lookup.list_steps(index, run["run_id"])
-    sections = [_section(index, StepRef(run["run_id"], step["step"])) for step in steps]
-    stored = [section.results for section in sections if section.results]
+    with studio(len(steps)) as drawer:
+        sections = [_section(index, StepRef(run["run_id"], step["step"]), drawer) for step in steps]
+        stored = [section.results for section in sections if section.results]
+        subjects = _subjects(stored, first_subjects, drawer)
+        wait(drawing for section in sections for _, drawing in section.drawings)
     names = [step["step"] for step in steps]
     needs = {
         s["step"]: [n for n in names if n in references(s["parameters"]).values()] for s in steps
     }
-    subjects = _subjects(stored, first_subjects)
     templates = Environment(
         loader=PackageLoader("voxlex.sharing", ""),
         autoescape=True,
@@ -101,13 +101,15 @@ def _page(index: Index, run: Row, first_subjects: Sequence[str]) -> str:
     )
 
 
-def _section(index: Index, ref: StepRef) -> Section:
+def _section(index: Index, ref: StepRef, drawer: Studio) -> Section:
     about = step_overview(index, str(ref))
     results, _ = stored_results(index, ref, {})
     kind = find_kind(about["kind"])
     section = Section(about, results, kind.headline)
     if not results:
         return section
+    for variant in results.variants()[:SETTINGS]:
+        section.drawings.append((describe(variant[0].sweep), drawer.step(variant)))
     for name, table in all_tables(results, rows=ROWS).items():
         part = table.iloc[:ROWS, :COLUMNS]
         # A column that says nothing is left out, but a table of nothing keeps its headings.
@@ -124,32 +126,19 @@ def _section(index: Index, ref: StepRef) -> Section:
                 "rows": list(zip(*(wording.cells(values) for _, values in columns), strict=True)),
             }
         )
-    for variant in results.variants()[:SETTINGS]:
-        setting = describe(variant[0].sweep)
-        if fragment := kind.html(variant):
-            section.fragments.append((setting, fragment))
-        else:
-            section.figures += _pictures(
-                kind.figures(variant), setting and f"With {setting}. ", 150
-            )
     return section
 
 
-def _pictures(figures: Iterable[tuple[str, Figure]], lead: str, dpi: int) -> list[tuple[str, str]]:
-    return [
-        (lead + caption, "data:image/png;base64," + b64encode(picture(figure, dpi)).decode())
-        for caption, figure in drawn(figures)
-    ]
-
-
-def _subjects(stored: list[Results], first: Sequence[str]) -> list[quality.Subject]:
+def _subjects(stored: list[Results], first: Sequence[str], drawer: Studio) -> list[quality.Subject]:
     subjects = sorted(quality.assess(stored), key=lambda subject: subject.label not in first)
-    for results in stored:
-        parts = {part.labels.get("subject"): part for part in results.by("subject")}
-        for subject in subjects[: max(SUBJECT_FIGURES, len(first))]:
-            if own := parts.get(subject.label):
-                figures = find_kind(own.kind).subject_figures(own.variants()[0])
-                subject.figures += _pictures(figures, "", 100)
+    steps = [{p.labels.get("subject"): p for p in results.by("subject")} for results in stored]
+    pictured = subjects[: max(SUBJECT_FIGURES, len(first))]
+    drawings = [
+        drawer.subject([step[one.label].variants()[0] for step in steps if one.label in step])
+        for one in pictured
+    ]
+    for subject, drawing in zip(pictured, drawings, strict=True):
+        subject.figures = drawing.result().pictures
     return subjects
 
 
