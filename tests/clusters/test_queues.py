@@ -84,6 +84,7 @@ def test_workers_get_the_sites_settings_and_ours_and_end_with_the_client(
     cluster_file, rig, gated, gate, ws, tmp_path
 ):
     rig.env["DASK_JOBQUEUE__PBS__JOB_SCRIPT_PROLOGUE"] = '["export SITE=yes"]'
+    rig.env.pop("MALLOC_TRIM_THRESHOLD_", None)
     told = tmp_path / "told"
     preload = tmp_path / "preload.py"
     preload.write_text(
