@@ -8,7 +8,7 @@ trained two at a time, so that a target is fetched once for the whole window.
 Kernels here allocate nothing, and skip numba's reference counting.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -161,7 +161,7 @@ def train_block(
             if word < 0:
                 continue
             if beta and penalty.starts[word] < penalty.starts[word + 1]:
-                row = np.int64(word)  # As an int32 it would have the penalty compiled twice.
+                row: Any = np.int64(word)  # An int32 would have the penalty compiled twice.
                 descend(model.inputs, row, rate * beta, penalty, work.known, work.gradient)
 
             # Rows are fetched a few at a time, two centres ahead, while the arithmetic goes on.

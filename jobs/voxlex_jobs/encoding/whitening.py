@@ -58,7 +58,7 @@ def whiten(response: Floats, matrix: Floats) -> Floats:
     Where runs lack stimuli, their rows stay NaN, and the mean over runs is still whitened exactly.
     """
     mean, present = run_mean(response), measured(response)
-    about_mean = _about_mean(matrix, present.any(axis=0))
+    about_mean = _about_mean(matrix, measured(mean))
     values: Floats = about_mean @ np.nan_to_num(response - mean, copy=False)
     values[~present] = np.nan
     values += about_mean @ np.nan_to_num(mean) - run_mean(values)
