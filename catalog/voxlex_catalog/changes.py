@@ -54,5 +54,9 @@ def _changed_file(old: Source | None, new: Source | None) -> list[str]:
 def tally(reasons: Iterable[str], most: int = 6) -> list[str]:
     """The commonest reasons, with the number of units that each holds for."""
     counts = Counter(reasons)
+    about_files = [text for text in counts if text.startswith("file ")]
+    if len(about_files) > 2:
+        counts = Counter({text: n for text, n in counts.items() if not text.startswith("file ")})
+        counts[f"{len(about_files):,} files differ, for example: {about_files[0]}"] = 1
     lines = [f"{text} ({n:,} units)" if n > 1 else text for text, n in counts.most_common(most)]
     return lines + [f"and {len(counts) - most:,} more"] * (len(counts) > most)

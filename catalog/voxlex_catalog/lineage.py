@@ -61,11 +61,12 @@ def by_step(units: list[Row]) -> list[Row]:
 
 def _condense(step: str, units: list[Row], step_of: dict[str, str]) -> Row:
     first = units[0]
-    roles = {role.partition(".")[0] for unit in units for role in unit["inputs"] | unit["files"]}
     values: dict[str, dict[str, Any]] = {}
     for unit in units:
-        for name, value in unit["parameters"].items():
-            if name not in roles and value is not None and value != {"folder": name}:
+        # Planning settles some parameters, such as a default that depends on the data.
+        settled = {k: v for k, v in unit["details"].items() if isinstance(v, str | int | float)}
+        for name, value in (unit["parameters"] | settled).items():
+            if value is not None and not _is_source(value):
                 values.setdefault(name, {})[repr(value)] = value
     files = {file["path"]: file for unit in units for file in unit["files"].values()}
     needed = (step_of[key] for unit in units for keys in unit["inputs"].values() for key in keys)
@@ -79,6 +80,15 @@ def _condense(step: str, units: list[Row], step_of: dict[str, str]) -> Row:
         "files": list(files.values()),
         "warnings": dict(Counter(topic for unit in units for topic, _ in unit["warnings"])),
     }
+
+
+def _is_source(value: Any) -> bool:
+    """Whether a parameter only points to inputs, files or a folder, which are listed apart."""
+    if isinstance(value, dict):
+        if len(value) == 1 and value.keys() <= {"input", "file", "folder"}:
+            return True
+        value = list(value.values())
+    return isinstance(value, list) and bool(value) and all(map(_is_source, value))
 
 
 def packages(units: Iterable[Any]) -> dict[str, str]:

@@ -56,6 +56,7 @@ def test_lineage_ends_at_each_file_where_that_run_found_it(cli, run, toy, tmp_pa
     assert found["packages"]["toys"] == "1.0"
     text = cli("lineage", "scaled", "--subject", "02")
     assert "02.txt" in text and "01.txt" not in text and "factor = 2" in text
+    assert "numbers =" not in text and "files =" not in text
 
 
 def test_a_bad_file_is_found_by_path_name_checksum_or_content(cli, run, toy, tmp_path):
@@ -105,6 +106,13 @@ def test_diff_names_the_cause_and_the_size(cli, run, toy, tmp_path):
     (tmp_path / "data/01.txt").write_text("1 2\n")
     run(toy, "scaled.factor=3")
     assert "file 01.txt has other content" in cli("diff")
+    for file in (tmp_path / "data").iterdir():
+        file.write_text("1 3\n")
+    toy["again"] = toy["mean"]
+    run(toy)
+    said = cli("diff")
+    assert "3 files differ, for example: file 01.txt has other content" in said
+    assert "only in run" in said.splitlines()[-1]
 
 
 def test_check_says_why_a_step_would_be_computed_again(run, toy, tmp_path, monkeypatch):

@@ -18,7 +18,7 @@ from voxlex.wording import cell, counted
 from voxlex.workspace import Workspace
 from voxlex_catalog.lineage import by_step, dependents
 
-FILES = 40
+FILES = 12
 
 
 def lineage(
@@ -34,6 +34,7 @@ def lineage(
     found = Workspace(workspace).lineage(step, **chosen_labels(subject, where))
     if as_json:
         return print_json(found)
+    listed: set[str] = set()
     for one in by_step(found["units"]):
         sources = f" ← {', '.join(one['from'])}" if one["from"] else ""
         job = f"{one['job']} version {one['version']}, {counted(one['units'], 'unit')}"
@@ -42,10 +43,12 @@ def lineage(
             say(f"  {name} = {some(map(cell, values), 5)}")
         for topic, count in one["warnings"].items():
             say(f"  warning: {topic} ({count:,})")
-        for file in one["files"][:FILES]:
+        files = [file for file in one["files"] if file["path"] not in listed]
+        listed.update(file["path"] for file in files)
+        for file in files[:FILES]:
             say(f"  {file['sha256'][:12]}  {PurePath(file['path']).name}")
-        if len(one["files"]) > FILES:
-            say(f"  … and {len(one['files']) - FILES:,} more files; see --subject or --json")
+        if len(files) > FILES:
+            say(f"  … and {len(files) - FILES:,} more files; see --subject or --json")
     versions = ", ".join(f"{name} {version}" for name, version in found["packages"].items())
     return say(f"\nRun {found['run_id']}. Checksums are SHA-256. Packages: {versions}.")
 
@@ -101,7 +104,8 @@ def diff(
         if difference.reasons:
             heading(difference.step)
             say("\n".join(f"  {reason}" for reason in difference.reasons))
-            say(f"  {_moved(difference.moved) or 'No number that is in both has moved.'}")
+            if difference.moved or not difference.reasons[0].startswith("only in run"):
+                say(f"  {_moved(difference.moved) or 'No number that is in both has moved.'}")
     same = [difference.step for difference in found if not difference.reasons]
     return say(f"The same: {', '.join(same)}.") if same else None
 
