@@ -17,7 +17,7 @@ from voxlex_catalog.storage import Storage
 
 _RECORDED = (
     "key job version kind labels parameters details inputs files warnings metrics packages cpu "
-    "created seconds"
+    "created seconds attrs"
 )
 
 
@@ -63,8 +63,11 @@ def _condense(step: str, units: list[Row], step_of: dict[str, str]) -> Row:
     first = units[0]
     values: dict[str, dict[str, Any]] = {}
     for unit in units:
-        # Planning settles some parameters, such as a default that depends on the data.
-        settled = {k: v for k, v in unit["details"].items() if isinstance(v, str | int | float)}
+        # A default that depends on the data is settled later, and kept as a detail or attribute.
+        later = unit["details"] | {
+            k: v for k, v in unit["attrs"].items() if k in unit["parameters"]
+        }
+        settled = {k: v for k, v in later.items() if isinstance(v, str | int | float)}
         for name, value in (unit["parameters"] | settled).items():
             if value is not None and not _is_source(value):
                 values.setdefault(name, {})[repr(value)] = value
