@@ -158,9 +158,8 @@ def prepare(job):
     Path("study.toml").write_text(f"steps = {toml(steps)}\n")
     last, _ = steps.popitem()
     base = Path("workspaces", hashlib.sha256(toml(steps).encode()).hexdigest()[:12])
-    if steps and not base.exists():
-        fresh().run({"steps": steps}, progress=False)
-        os.renames("workspace", base)
+    if steps:  # Also if it is there: an earlier voxlex may have made it.
+        Workspace(base).run({"steps": steps}, progress=False)
     return base, last
 
 
@@ -197,9 +196,9 @@ def timed(function, *arguments, **options):
     return clock() - start, result
 
 
-def cli(*words, cache=None):
+def cli(*words, workspace="workspace", cache=None):
     """Seconds and peak MB. Kernels are kept in `cache`, if that is given."""
-    variables = ["VOXLEX_WORKSPACE=workspace"] + [f"NUMBA_CACHE_DIR={cache}"] * bool(cache)
+    variables = [f"VOXLEX_WORKSPACE={workspace}"] + [f"NUMBA_CACHE_DIR={cache}"] * bool(cache)
     seconds, done = timed(command, "env", *variables, *VOXLEX, *words)
     return seconds, done.peak_mb
 
@@ -244,11 +243,13 @@ def commands(names):
                 Workspace("workspace").run(study, progress=False)
                 os.renames("workspace", base)
             if function and subjects == SUBJECTS[0]:
-                function(fresh(base), study)
-            python = timed(function, fresh(base), study)[0] if function else None
-            fresh(base)
+                function(Workspace(base), study)
+            fresh()
+            python = timed(function, Workspace(base), study)[0] if function else None
+            fresh()
             places = {"folder": folder, "study": study, "subjects": subjects, "sql": SQL}
-            rows.append((*cli(*(word.format(**places) for word in words.split())), python))
+            typed = (word.format(**places) for word in words.split())
+            rows.append((*cli(*typed, workspace=base), python))
         seconds, peaks, python = zip(*rows, strict=True)
         table.row(f"`{name}`", cell(seconds), cell(python) if function else "", cell(peaks, 0))
 

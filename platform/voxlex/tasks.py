@@ -139,6 +139,11 @@ def perform(ticket: Ticket, key: str, number: int, call: Call, *earlier: Done) -
     return Done(number, value, {**usage, number: Usage(seconds, memory, notes, files)})
 
 
+def in_task() -> bool:
+    """Whether `progress` has a run to speak to."""
+    return _performing.get(None) is not None
+
+
 def progress(text: str) -> None:
     """Show a few words beside the step's progress bar, from inside a long task.
 

@@ -1,0 +1,56 @@
+"""Kernels compile once for an installation. Each test installs a module and starts processes."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+MODULE = """
+from numba.core import event
+from voxlex_jobs.kernel import kernel
+
+@kernel()
+def add(a, b):
+    return a + b
+
+@kernel()
+def thrice(x):
+    return add(add(x, x), x)
+
+with event.install_recorder("numba:run_pass") as passes:
+    assert thrice(5) == 15
+print("compiled" if passes.buffer else "loaded")
+"""
+COMPILED, LOADED = "compiled\n", "loaded\n"
+
+
+@pytest.fixture
+def start(tmp_path):
+    (tmp_path / "mine.py").write_text(MODULE)
+    settings = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
+    settings |= {"XDG_CACHE_HOME": str(tmp_path / "home/cache"), "HOME": str(tmp_path / "home")}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return lambda: subprocess.Popen([sys.executable, tmp_path / "mine.py"], env=settings, **pipes)
+
+
+def test_one_of_several_workers_compiles_and_says_so_again_after_an_upgrade(start, tmp_path):
+    (first, told), *others = sorted(worker.communicate() for worker in [start() for _ in range(3)])
+    assert [first, *(output for output, _ in others)] == [COMPILED, LOADED, LOADED]
+    assert told.count("compiling kernels") == 1
+    (tmp_path / "mine.py").write_text(MODULE + "# upgraded\n")
+    assert start().communicate() == (COMPILED, told)
+
+
+def test_a_read_only_installation_keeps_its_kernels_in_the_users_cache(start, tmp_path):
+    (tmp_path / "__pycache__").touch()  # File modes would not stop root.
+    assert start().communicate()[0] == COMPILED
+    assert list((tmp_path / "home").rglob("*.nbi"))
+    assert start().communicate() == (LOADED, "")
+
+
+def test_with_nowhere_to_keep_kernels_the_error_names_the_remedy(start, tmp_path):
+    (tmp_path / "__pycache__").touch()
+    (tmp_path / "home").touch()
+    last = start().communicate()[1].splitlines()[-1]
+    assert "InputError" in last and "Set NUMBA_CACHE_DIR" in last
