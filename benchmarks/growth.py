@@ -266,7 +266,7 @@ def first():
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", default=["*"])
-    parser.add_argument("--data", type=Path, help="keep the inputs here, which take 3 GB")
+    parser.add_argument("--data", type=Path, help="keep the inputs here, which take several GB")
     parser.add_argument("--cold", action="store_true", help="also time each job with no kernels")
     parser.add_argument("--cpu", action="store_true", help="give CPU time, on a busy machine")
     options = parser.parse_args()
