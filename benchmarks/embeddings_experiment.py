@@ -12,8 +12,12 @@ import re
 import tomllib
 from pathlib import Path
 
+import numpy as np
+
 import voxlex
 from harness import SHARED, Table
+from voxlex_jobs.features.load import look_up
+from voxlex_jobs.wordsim.scores import held_out, influence, standard_error
 
 EXAMPLE = Path(__file__).resolve().parents[1] / "examples/embeddings.toml"
 MITCHELL = SHARED / "data/mitchell2008"
@@ -31,7 +35,6 @@ AGREED = {"min_agreement": 0.85}  # eight of nine subjects
 
 #: The parameters of `constraints` and of `swe`. Each is tried with one seed.
 VARIANTS = {
-    "agreed_even": (AGREED, {"rule": "even", "beta": [0, 1, 3, 10, 30]}),
     "agreed_occurrence": (AGREED, {"beta": [0, 0.003, 0.01, 0.03]}),
     "every_even": ({}, {"rule": "even", "beta": [0, 1, 3, 10]}),
     "paper_even": (PAPER, {"rule": "even", "beta": [0, 1, 3, 10]}),
@@ -71,6 +74,39 @@ def show(title, frame):
         table.row(*row)
 
 
+def chosen(workspace, step, region, words, pairs, ratings):
+    """The held-out rho of one region's models, and each pair's influence on it."""
+    curve = {}
+    for model in workspace.results(step):
+        if not model.labels["beta"] or model.labels["region"] == region:
+            vectors = look_up(model, words)
+            vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+            curve.setdefault(model.labels["beta"], []).append(vectors[pairs].prod(axis=1).sum(1))
+    cosines = np.array([curve[beta] for beta in sorted(curve)])
+    found = held_out(cosines, ratings, pairs)
+    pulls = np.mean([[influence(seed, ratings) for seed in own] for own in cosines], axis=1)
+    return np.r_[found.rho, found.chosen @ pulls]
+
+
+def differences(workspace):
+    """Paired differences in held-out rho on the nouns."""
+    nouns = workspace.results("nouns").one()
+    words, pairs = np.unique([nouns.read("first"), nouns.read("second")], return_inverse=True)
+    rated = words.tolist(), pairs.reshape(2, -1).T, nouns.read("rating").astype(float)
+    paper, agreed = ("vectors", "all"), ("agreed_vectors", "all")
+    table = Table("Models", "Less", "Difference (95% interval)")
+    for first, second in (
+        (paper, ("vectors", "all, shuffled")),
+        (agreed, ("agreed_vectors", "all, shuffled")),
+        (agreed, paper),
+        (agreed, ("vectors", "categories only")),
+    ):
+        gap, *pulls = chosen(workspace, *first, *rated) - chosen(workspace, *second, *rated)
+        reach = 1.96 * standard_error(np.array(pulls), rated[1])
+        cell = f"{gap:.3f} ({gap - reach:.3f} to {gap + reach:.3f})"
+        table.row(": ".join(first), ": ".join(second), cell)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workspace")
@@ -87,6 +123,8 @@ def main():
         workspace.run({"steps": needed(steps, name)}, threads=options.threads)
         for title, frame in workspace.tables(name).items():
             show(f"{name}: {title}", frame)
+    if {"scores", "agreed_scores"} <= set(options.scores):
+        differences(workspace)
 
 
 if __name__ == "__main__":
