@@ -1,6 +1,7 @@
 """The one way that kernels are compiled."""
 
 import fcntl
+import re
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -11,6 +12,7 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.core import event
 from numba.core.compiler_lock import global_compiler_lock
+from xxhash import xxh3_64_hexdigest
 
 from voxlex.problems import InputError
 from voxlex.tasks import in_task, progress
@@ -40,10 +42,26 @@ def kernel(**options: Any) -> Callable[[F], F]:
                 topic="kernel cache",
             ) from error
         if not numba.config.DISABLE_JIT:
+            # numba watches a kernel's own file, but not those of its callees and constants.
+            index = dispatcher._cache._cache_file
+            index._source_stamp = index._source_stamp, _imported(function.__module__)
             _compile_once(dispatcher, f"{function.__module__}.{function.__name__}")
         return cast("F", dispatcher)
 
     return decorate
+
+
+@cache
+def _imported(module: str) -> frozenset[str]:
+    """A checksum of a module's source, and of all that it imports from its package or from ours."""
+    if not (file := getattr(sys.modules.get(module), "__file__", None)):
+        return frozenset()
+    source, own = Path(file).read_bytes(), (module.partition(".")[0], "voxlex_jobs")
+    found = {xxh3_64_hexdigest(source)}
+    for home, names in re.findall(r"^from ([\w.]+) import (.*)", source.decode(), re.MULTILINE):
+        if home.partition(".")[0] in own:
+            found.update(_imported(home), *(_imported(f"{home}.{n}") for n in names.split(", ")))
+    return frozenset(found)
 
 
 def _compile_once(dispatcher: Any, name: str) -> None:

@@ -54,3 +54,14 @@ def test_with_nowhere_to_keep_kernels_the_error_names_the_remedy(start, tmp_path
     (tmp_path / "home").touch()
     last = start().communicate()[1].splitlines()[-1]
     assert "InputError" in last and "Set NUMBA_CACHE_DIR" in last
+
+
+def test_a_kernel_is_compiled_again_when_its_callee_changes_in_another_file(start, tmp_path):
+    head = "from voxlex_jobs.kernel import kernel\n"
+    (package := tmp_path / "lab").mkdir()
+    caller = "from lab import callee\n@kernel()\ndef outer():\n    return callee.inner()\n"
+    (package / "caller.py").write_text(head + caller)
+    (tmp_path / "mine.py").write_text("from lab.caller import outer\nprint(outer())")
+    for answer in (1, 22):
+        (package / "callee.py").write_text(f"{head}@kernel()\ndef inner():\n    return {answer}\n")
+        assert start().communicate()[0] == f"{answer}\n"
