@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from voxlex.problems import InputError
 from voxlex.results import Result, Results
 
 
@@ -18,7 +17,7 @@ def movement(old: Result, new: Result) -> dict[str, float]:
     """
     moved: dict[str, float] = {}
     if old.manifest["checksums"] != new.manifest["checksums"]:
-        moved |= _arrays(Results([old]), Results([new]))
+        moved |= _arrays(old, new)
     if old.manifest["tables"] != new.manifest["tables"]:
         before, after = Results([old]).tables(), Results([new]).tables()
         for name in before | after:
@@ -29,18 +28,25 @@ def movement(old: Result, new: Result) -> dict[str, float]:
     return moved
 
 
-def _arrays(old: Results, new: Results) -> dict[str, float]:
-    before, after = (r.dataset().isel(dict.fromkeys(r.labels, 0), drop=True) for r in (old, new))
-    moved = {}
-    for name in {**before.data_vars, **after.data_vars}:
+def _arrays(old: Result, new: Result) -> dict[str, float]:
+    coords, moved = {*old.manifest["coords"], *new.manifest["coords"]}, {}
+    for name in (n for n in old.manifest["arrays"] | new.manifest["arrays"] if n not in coords):
         try:
-            a, b = xr.align(before[name], after[name], join="outer")
+            a, b = xr.align(_labelled(old, name), _labelled(new, name), join="outer", copy=False)
             change = _change(a.to_numpy(), b.transpose(*a.dims).to_numpy())
-        except (KeyError, ValueError, TypeError, InputError):
+        except (KeyError, ValueError, TypeError):
             change = np.nan
         if change != 0:
-            moved[str(name)] = change
+            moved[name] = change
     return moved
+
+
+def _labelled(result: Result, name: str) -> xr.DataArray:
+    """Read at once: a lazy dataset would take ten times as long as a small unit's comparison."""
+    array, values = result.array(name), result.read(name)
+    if "scale_factor" in array.attrs:
+        values = values * float(array.attrs["scale_factor"]) + array.attrs.get("add_offset", 0)
+    return xr.DataArray(values, {d: result.read(d) for d in array.dims if d in result}, array.dims)
 
 
 def _table(old: pd.DataFrame, new: pd.DataFrame) -> dict[str, float]:
