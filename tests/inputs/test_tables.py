@@ -162,6 +162,14 @@ def test_a_first_row_that_could_be_either_is_refused(read, text, message):
         table.matrix(table.columns[1:])
 
 
+@pytest.mark.parametrize("width", [2, 100])
+@pytest.mark.parametrize(("name", "value"), [("stimulus", 1), ("stimulus", 0.5), ("word", 0.5)])
+def test_the_labels_may_follow_numbered_columns(read, width, name, value):
+    frame = pd.DataFrame(np.full((2, width), value)).assign(**{name: ["sun", "car"]})
+    table = read(frame.to_csv(index=False), optional_header=True)
+    assert table.cells(name) == ["sun", "car"]
+
+
 def test_a_skipped_title_is_reported(tmp_path):
     (tmp_path / "t.csv").write_text(FORMS["title"])
     with collect_notes() as notes:

@@ -84,3 +84,9 @@ def test_read_rdms_is_pinned(run, tmp_path):
     found = run({"r": {"job": "read.rdms", "files": f"{tmp_path}/sub-*"}}).open("r")
     both = found.distance.sel(subject=["01", "02"], region="IT", stimulus=LABELS, other=LABELS)
     np.testing.assert_array_equal(both, [DISTANCE, 2 * DISTANCE])
+
+
+def test_the_labels_may_follow_the_columns_of_numbered_stimuli(tmp_path):
+    (path := tmp_path / "rdm.csv").write_text("1,2,3,stimulus\n0,1,2,1\n1,0,3,2\n2,3,0,3\n")
+    stimuli, distance = read_rdm(path)
+    assert (stimuli, distance.tolist()) == (["1", "2", "3"], [[0, 1, 2], [1, 0, 3], [2, 3, 0]])

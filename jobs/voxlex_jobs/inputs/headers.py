@@ -112,7 +112,9 @@ def _heads(row: Row, below: list[Row]) -> bool:
 
 def _heads_alike(place: str, row: Row, below: list[Row]) -> bool:
     """Whether a row that is shaped like the others is a header: of words alone, or of numbers."""
-    row = row[:_GLANCE]
+    # After numbered columns, that of the labels may be the last of thousands.
+    beyond = row[_GLANCE:] if row and is_number(row[0]) else []
+    row = [*row[:_GLANCE], *(cell for cell in beyond if fold(cell) in STIMULUS_COLUMNS)]
     rest = [cell for cell in row if fold(cell) not in STIMULUS_COLUMNS]
     named = len(rest) < len(row)
     if not any(map(is_number, row)):
@@ -120,13 +122,15 @@ def _heads_alike(place: str, row: Row, below: list[Row]) -> bool:
             note("no header", f"{place} names no column `stimulus`, so it was read as data.")
         return named and all(map(is_text, rest))
     cells = rest if named else row[1:]
-    if not below or is_number(row[0]) or not all(c.isdecimal() and len(c) < 19 for c in cells):
+    whole = all(cell.isdecimal() and len(cell) < 19 for cell in cells)
+    if not (below and whole and (named or not is_number(row[0]))):
         return False
     numbers = list(map(int, cells))
     values = [_is_fraction(c) for other in below[:8] for c in other[1:_GLANCE] if is_number(c)]
     fractions = 2 * sum(values) > len(values)
     counts = numbers in (list(range(len(cells))), list(range(1, len(cells) + 1)))
-    if named and len(set(numbers)) == len(numbers) and (fractions or (counts and len(cells) > 2)):
+    sure = fractions or (counts and len(cells) > 2) or "stimulus" in map(fold, row)
+    if named and sure and len(set(numbers)) == len(numbers):
         return True
     if len(cells) > 2 and counts and fractions:
         return True

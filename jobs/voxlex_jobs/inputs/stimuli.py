@@ -37,13 +37,14 @@ def read_stimulus_table(
             topic="table layout",
         )
     first = table.columns[0]
-    if square and is_number(first):
+    if square and is_number(first) and not table.find("stimulus"):
         raise InputError(
             f"{path} starts with the number {first}, so it has no labels. Put the stimuli's labels "
             "in the first row and the first column, since nothing is joined by position.",
             topic="missing column",
         )
-    corner = square and len(set(table.cells(first)) & set(table.columns)) >= max(len(table) - 1, 2)
+    headed = set(table.cells(first)) & set(table.columns) if square else set()
+    corner = not is_number(first) and len(headed) >= max(len(table) - 1, 2)
     label = first if corner else stimulus_column(table)
     table.cells(label)  # Refuses a column that is there twice.
     others = [column for column in table.columns if column != label]
