@@ -78,6 +78,8 @@ def test_two_samples_and_slopes_with_covariates(run, tmp_path):
         expected, found = group_test(rho, permutations=300, **options), ws.open(step)
         for name in ("effect", "t", "p", "p_fwe"):
             np.testing.assert_allclose(found[name].sel(model="other"), getattr(expected, name))
+    null = np.median(ws.open("two")["maximum"].sel(model="other").values)
+    assert (Group.version, null) == (2, pytest.approx(7.3537, rel=1e-3))
     assert ws.open("two").attrs["effect"] == "patient - control"
     assert ws.table("two").empty
     assert {"region", "x", "p_fwe"} <= set(ws.table("two").columns)
