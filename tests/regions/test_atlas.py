@@ -102,8 +102,9 @@ def test_by_default_each_label_is_a_region(tmp_path):
         "#No. Label Name:  R G B A\n\n1  Precentral_L  70 130 180 0\n2  Precentral_R  9 9 9 0\n",
         "Label;ID\nPrecentral_L;1\nPrecentral_R;2,0\n",
         "label,region\n1,Precentral_L\n2,Precentral_R\n",
+        "FAG\tPrecentral_L\t1\nFAD\tPrecentral_R\t2\n",
     ],
-    ids=["MRIcron", "FreeSurfer", "spreadsheet", "numbered labels"],
+    ids=["MRIcron", "FreeSurfer", "spreadsheet", "numbered labels", "AAL"],
 )
 def test_lists_of_labels(tmp_path, text):
     (tmp_path / "labels.txt").write_text(text)

@@ -107,6 +107,8 @@ def read_label_names(path: Path) -> dict[int, str]:
     """Value → name from a table with `index` and `name`, or from a list like MRIcron's."""
     table = read_table(path, optional_header=True, expect=(*_VALUE_COLUMNS, *_NAME_COLUMNS))
     value, name = _column(table, _VALUE_COLUMNS, True), _column(table, _NAME_COLUMNS, False)
+    if table.delimiter != " " and not table.has_header and table.columns.index(value) == 2:
+        name = table.columns[1]  # AAL's own list gives a short code, the name and the value.
     numbers = table.numbers(value)
     if len(table) > MAX_LABELS:
         raise InputError(f"{path} has more than {MAX_LABELS:,} labels. Shorten it.", topic="limit")
