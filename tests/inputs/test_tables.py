@@ -151,6 +151,7 @@ def test_data_and_headers_that_resemble_each_other(read, text, labels):
     ("text", "message"),
     [
         ("thing,0,1,2\nsun,1,2,3\ncar,3,4,5\n", "could be the names of the columns or"),
+        ("word,1,2\nsun,5,4\ncar,3,3\n", "could be the names"),
         ("ant,1,2,3,4\nbee,3,3,1,2\n", "could be the names"),
         ("thing,101,205,310\nsun,0.5,0.2,0.1\n", "could be the names"),
         ("sun\t5\ncar\t1\t4\nbus\t2\t3\n", "the row has 2 cells"),

@@ -135,7 +135,8 @@ def _heads_alike(place: str, row: Row, below: list[Row]) -> bool:
     if len(cells) > 2 and counts and fractions:
         return True
     rises = all(a < b for a, b in pairwise(numbers)) and fractions and all(values)
-    if (len(cells) > 2 and (counts or rises)) or (numbers == [0, 1] and rises):
+    pair = len(cells) == 2 and counts and (named or (numbers == [0, 1] and rises))
+    if pair or (len(cells) > 2 and (counts or rises)):
         raise InputError(
             f"{place}: {', '.join(row[:4])}... could be the names of the columns or the first row "
             "of data. Give the table a header in which the labels' column is called `stimulus`.",
