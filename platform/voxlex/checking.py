@@ -44,7 +44,7 @@ class Check:
     ok: bool
     steps: list[Forecast]
     problems: list[Problem]
-    #: How many units were not checked, because something that they need has a problem.
+    #: How many units were not checked in full, because something that they need has a problem.
     unchecked: int
     #: The study's folder, which paths are shown without.
     folder: str
@@ -60,8 +60,8 @@ class Check:
             parts.append("`voxlex check --json` lists every one.")
         if self.unchecked:
             parts.append(
-                f"{counted(self.unchecked, 'later unit')} could not be checked. Check again once "
-                "these are mended, or their subjects are in a step's `exclude`."
+                f"{counted(self.unchecked, 'later unit')} could not be checked in full. Check "
+                "again once these are mended, or their subjects are in a step's `exclude`."
             )
         if any(problem.effect == "stops" for problem in self.problems):
             return "\n\n".join(parts)

@@ -9,15 +9,12 @@ from voxlex.fingerprints import Fingerprints
 from voxlex.job import Unit
 from voxlex.parameters import map_leaves
 from voxlex.plain import plain
-from voxlex.problems import InputError, UnreadableError, collect_notes
+from voxlex.problems import BlockedError as BlockedError
+from voxlex.problems import Faults, InputError, collect_notes
 from voxlex.results import Result, Results
 from voxlex_catalog.keys import content_key
 from voxlex_catalog.manifest import Manifest, Recipe, Source, read_manifest
 from voxlex_catalog.storage import Storage
-
-
-class BlockedError(Exception):
-    """Something was asked of a unit that has a problem, which is reported where it arose."""
 
 
 class Planned(Result):
@@ -79,29 +76,30 @@ class Planned(Result):
         return {role: [r.key for r in results] for role, results in self.inputs.items()}
 
     def check(self) -> None:
-        """Run the job's check, once, and keep what it finds."""
-        if self._checked or self.blocked:
+        """Run the job's check, once, and keep what it finds.
+
+        With a broken input, the check gets as far as it can without that input's facts.
+        """
+        if self._checked:
             return
-        self._checked = True
+        self._checked, faults = True, Faults()
         with collect_notes() as self.notes:
-            try:
-                self.unit.facts = plain(self.unit.job.check(self.unit))
-            except* InputError as group:
-                self.problems += leaves(group)
-            except* OSError as group:
-                self.problems += [
-                    UnreadableError(f"{error}.", topic="unreadable file")
-                    for error in group.exceptions
-                ]
-            except* BlockedError:
-                self.blocked = True
+            self.unit.facts = plain(faults.attempt(self.unit.job.check, self.unit) or {})
+        self.blocked |= faults.blocked
+        self.problems += faults.found
         self.check_files()
 
     def check_files(self) -> None:
-        errors = self._prints.errors
-        lost: list[InputError] = [errors[path] for path in self._files.values() if path in errors]
-        if lost:
-            self.problems = [p for p in self.problems if p.topic != "unreadable file"] or lost
+        """Add the files that could not be hashed, and leave each fault to its first finder."""
+        earlier = {str(problem) for need in self.needs() for problem in need.problems}
+        own = [problem for problem in self.problems if str(problem) not in earlier]
+        for path in self._files.values():
+            if error := self._prints.errors.get(path):
+                if any(str(path) in message for message in earlier):
+                    own = [problem for problem in own if str(path) not in str(problem)]
+                elif not any(str(path) in str(problem) for problem in own):
+                    own.append(error)
+        self.problems = own
 
     def recipe(self) -> Recipe:
         digests, states = self._prints.digests, self._prints.states
@@ -153,11 +151,3 @@ class Planned(Result):
 
     def input(self, role: str) -> Results:
         return self.inputs[role]
-
-
-def leaves(group: BaseExceptionGroup[InputError]) -> list[InputError]:
-    return [
-        leaf
-        for error in group.exceptions
-        for leaf in (leaves(error) if isinstance(error, BaseExceptionGroup) else [error])
-    ]

@@ -4,17 +4,17 @@ Planning reads folders, headers and tables, and writes nothing.
 """
 
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from voxlex.fingerprints import Fingerprints
 from voxlex.job import Job, Unit
 from voxlex.parameters import Scope
-from voxlex.planned import BlockedError, Planned, leaves
+from voxlex.planned import Planned
 from voxlex.problems import (
     Effect,
+    Faults,
     InputError,
     Problem,
     UnreadableError,
@@ -46,6 +46,15 @@ class PlannedStep:
     def units(self) -> list[Planned]:
         return [unit for _, units in self.variants for unit in units]
 
+    def attempt(self, part: Callable[..., None], *args: object) -> None:
+        """Run a part of planning, and keep its faults as the whole step's."""
+        faults = Faults()
+        faults.attempt(part, *args)
+        self.problems += faults.found
+        if faults.blocked:
+            message = "It cannot be planned until the problems of the steps before it are solved."
+            self.problems.append(InputError(message, topic="earlier step"))
+
 
 class Plan:
     def __init__(self, study: Study, storage: Storage, prints: Fingerprints | None = None) -> None:
@@ -54,8 +63,8 @@ class Plan:
         self.steps: dict[str, PlannedStep] = {}
         for step in study.steps.values():
             planned = self.steps[step.name] = PlannedStep(step)
-            with collect_notes() as planned.notes, _reporting(planned):
-                self._plan(planned)
+            with collect_notes() as planned.notes:
+                planned.attempt(self._plan, planned)
 
     def problems(self) -> list[Problem]:
         """Errors and notes, each once however many units or settings share it."""
@@ -140,21 +149,7 @@ class Plan:
         # The run goes on without a unit that fails, so the others are still checked together.
         sound = [unit for unit in units if not unit.broken]
         if not all(unit.stored for unit in sound):
-            with _reporting(planned):
-                job.check_together(unit.facts for unit in sound)
-
-
-@contextmanager
-def _reporting(planned: PlannedStep) -> Iterator[None]:
-    try:
-        yield
-    except* InputError as group:
-        planned.problems += leaves(group)
-    except* OSError as group:
-        planned.problems += [InputError(f"{e}.", topic="unreadable file") for e in group.exceptions]
-    except* BlockedError:
-        message = "It cannot be planned until the problems of the steps before it are solved."
-        planned.problems.append(InputError(message, topic="earlier step"))
+            planned.attempt(job.check_together, (unit.facts for unit in sound))
 
 
 def _inputs(job: Job) -> dict[str, Results]:

@@ -1,14 +1,18 @@
 """What can be wrong with a user's input: errors that stop work, and notes on what did not."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import Literal
+from typing import Literal, ParamSpec, TypeVar
 
 from voxlex.wording import counted
+
+P = ParamSpec("P")
+T = TypeVar("T")
+E = TypeVar("E", bound=Exception)
 
 
 class InputError(ValueError):
@@ -28,6 +32,48 @@ class InputError(ValueError):
 
 class UnreadableError(InputError):
     """A truncated or absent file. Its unit fails, and the rest of the study still runs."""
+
+
+class BlockedError(Exception):
+    """Something was asked of a unit that has a problem, which is reported where it arose."""
+
+
+class Faults:
+    """Runs the independent parts of a check, so that one's fault does not hide another's.
+
+    A part that needs what a failed one would have given is for the caller to leave out.
+    """
+
+    def __init__(self) -> None:
+        self.found: list[InputError] = []
+        self.blocked = False
+
+    def attempt(self, part: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T | None:
+        """What `part` returns, or None if its input is at fault."""
+        try:
+            return part(*args, **kwargs)
+        except* InputError as group:
+            self.found += _leaves(group)
+        except* OSError as group:
+            self.found += [
+                UnreadableError(f"{error}.", topic="unreadable file") for error in _leaves(group)
+            ]
+        except* BlockedError:
+            self.blocked = True
+        return None
+
+    def raise_any(self) -> None:
+        """Raise what was found: one fault as it is, and several as a group."""
+        if errors := [*self.found, *[BlockedError()] * self.blocked]:
+            raise errors[0] if len(errors) == 1 else ExceptionGroup("bad input", errors)
+
+
+def _leaves(group: ExceptionGroup[E]) -> list[E]:
+    return [
+        leaf
+        for error in group.exceptions
+        for leaf in (_leaves(error) if isinstance(error, ExceptionGroup) else [error])
+    ]
 
 
 class InputWarning(UserWarning):

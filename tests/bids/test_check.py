@@ -1,11 +1,14 @@
 """`voxlex check` on a study in which nearly every subject has a fault of its own."""
 
 import gzip
+from collections import Counter
 
 import pytest
 
 from bids_data import notes, refusal
-from faulty_study import FAULTS, write_study
+from faulty_study import FAULTS, Fault, double, write_study
+from voxlex import Workspace
+from voxlex.problems import StudyError
 from voxlex.summary import RunError
 from voxlex_jobs.inputs import files
 from voxlex_jobs.inputs.nifti import Image
@@ -29,6 +32,51 @@ def test_one_pass_finds_every_fault_and_reads_no_bold(cli, tmp_path, monkeypatch
             if problem["subject"] == subject
         ), fault.words
     assert not (tmp_path / "workspace").exists()
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["RepetitionTime is 2000", "look like milliseconds", "hardly overlaps", "59 rows"],
+        ["no content", "disagree", "is negative", "only the first row's"],
+        ["truncated", "`condition_column`", "hardly overlaps"],
+        ["RepetitionTime is 2000", "has no onset", "has no _desc-confounds"],
+        ["has no events", "59 rows"],
+    ],
+)
+def test_each_fault_of_one_run_is_listed_once_and_nothing_else(cli, tmp_path, words):
+    def plant(data, stem):
+        for word in words:
+            next(fault for fault in FAULTS if fault.words == word).plant(data, stem)
+
+    study, _ = write_study(tmp_path, 2, faults=[Fault("stops", "", plant)], every=2)
+    problems = cli("check", study, "--json", status=1)["problems"]
+    said = [problem["message"] for problem in problems if problem["effect"] != "repaired"]
+    assert len(said) == len(words)
+    assert [word for word in words if word not in "".join(said)] == []
+
+
+def test_every_bad_name_confound_and_contrast_is_listed(dataset, run):
+    dataset.confounds(dataset.run(), {"x": range(60)})
+    for stem in ("sub-02_task-t_run-1", "sub-02_task-t_run-2"):
+        double(dataset, dataset.run(stem))
+    with pytest.raises(StudyError) as raised:
+        run(dataset.fit(confounds=["y", "x", "z"], contrasts={"a": "face -", "b": "cat - cat"}))
+    assert Counter(problem.topic for problem in raised.value.problems) == {
+        "two files for one run": 2,
+        "missing confound": 2,
+        "contrast": 2,
+    }
+
+
+def test_files_without_content_fail_once_each_and_stop_nothing(dataset):
+    dataset.confounds(stem := dataset.run(), {"x": range(60)})
+    for path in dataset.path(f"{stem}_bold.nii.gz").parent.iterdir():
+        path.unlink()
+        path.symlink_to("absent")
+    dataset.run("sub-02_task-t_run-1")
+    check = Workspace(dataset.root / "workspace").check({"steps": dataset.fit()})
+    assert [problem.effect for problem in check.problems] == ["fails"] * 4
 
 
 def test_faults_are_grouped_by_effect_and_kind(cli, tmp_path):

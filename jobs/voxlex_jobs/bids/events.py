@@ -57,9 +57,13 @@ class EventsTable:
 
 
 def read_events(
-    path: Path, *, volumes: int, tr: float, condition_column: str = "trial_type"
+    path: Path,
+    *,
+    volumes: int | None = None,
+    tr: float | None = None,
+    condition_column: str = "trial_type",
 ) -> EventsTable:
-    """The events of a run of `volumes` volumes, `tr` seconds apart."""
+    """A run's events. Given its `volumes` and `tr`, times that cannot be seconds are refused."""
     table = read_table(path, expect=("onset", "duration", condition_column))
     onsets, durations = (table.numbers(table.require(name)) for name in ("onset", "duration"))
     if (column := table.find(condition_column)) is None:
@@ -93,7 +97,7 @@ def read_events(
             "If they are one, spell them alike.",
         )
     timed = named & np.isfinite(onsets) & np.isfinite(durations)
-    if timed.any():
+    if volumes and tr and timed.any():
         _check_times(path, onsets[timed], durations[timed], volumes, tr)
     return EventsTable(table, onsets, durations, labels)
 

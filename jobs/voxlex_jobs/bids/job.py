@@ -10,16 +10,19 @@ from pydantic import BeforeValidator, Field
 
 from voxlex.job import Cost, Facts, Job, Output, Unit
 from voxlex.parameters import Files, Folder
-from voxlex.problems import InputError, collect_notes, note, some
+from voxlex.problems import Faults, InputError, collect_notes, note, some
 from voxlex.store import VOXEL_CHUNK
 from voxlex_jobs.bids.events import read_events
 from voxlex_jobs.bids.layout import Run, choose_runs, find_runs, unused_events
-from voxlex_jobs.bids.timing import TR_RANGE, read_timing
+from voxlex_jobs.bids.timing import TR_RANGE, header_tr, read_timing
 from voxlex_jobs.bids.voxels import common_voxels, distinct_masks, masked_slabs, slab_volumes
 from voxlex_jobs.inputs.entities import entities, entities_with_folders, run_label
 from voxlex_jobs.inputs.files import require_gzip_size
-from voxlex_jobs.inputs.nifti import image_files, open_image
+from voxlex_jobs.inputs.nifti import Image, image_files, open_image
 from voxlex_jobs.patterns.kind import voxel_coords
+
+#: The roles of the files that are left for `glm` to model.
+TABLE_ROLES = ("events", "confounds", "confounds_sidecar")
 
 
 def _listed(value: Any) -> Any:
@@ -32,6 +35,8 @@ Labels = Annotated[
     list[str], BeforeValidator(_listed, json_schema_input_type=str | int | list[str | int])
 ]
 SomeLabels = Annotated[Labels, Field(min_length=1)]
+#: A mask, and the subject in its name.
+Owned = tuple[Path, str | None]
 
 
 class ReadBids(Job):
@@ -80,9 +85,9 @@ class ReadBids(Job):
             note("runs left out", f"These events belong to no image that was read: {some(unused)}.")
         given = [(path, entities_with_folders(path).get("sub")) for path in self.mask or ()]
         for subject, group in groupby(self._unskipped(runs), lambda run: run.subject):
-            try:
-                yield from self._units(list(group), space, _masks_of(subject, given))
-            except InputError as problem:
+            faults = Faults()
+            yield from faults.attempt(self._units, list(group), space, given) or ()
+            for problem in faults.found:
                 problem.labels = {"subject": subject}
                 yield problem
 
@@ -102,36 +107,31 @@ class ReadBids(Job):
             raise InputError("`skip_runs` leaves no runs. Shorten it.", topic="BIDS names")
         return kept
 
-    def _units(self, runs: list[Run], space: str, given: list[Path]) -> Iterator[Unit]:
-        scans: dict[str, Run] = {}
-        for other in runs:
-            other.require_own_name()
-            # Two reconstructions of one scan share their noise, so they are not two runs.
-            scan = run_label({key: v for key, v in other.entities.items() if key != "rec"})
-            if (run := scans.setdefault(scan, other)) is not other:
-                raise InputError(
-                    f"{run.image.path} and {other.image.name} are the same run. Remove one, or "
-                    "choose between them with `entities`.",
-                    topic="two files for one run",
-                )
-        own_masks = [given[0] if given else run.mask() for run in runs]
-        names = distinct_masks(dict.fromkeys(given or filter(None, own_masks)))
+    def _units(self, runs: list[Run], space: str, given: Sequence[Owned]) -> list[Unit]:
+        """One subject's units. A fault in its names leaves none, lest later steps miss a run."""
+        faults, scans = Faults(), dict[str, Run]()
+        for run in runs:
+            faults.attempt(_require_own_scan, run, scans)
+        chosen = faults.attempt(_masks_of, runs[0].subject, given)
+        own_masks = [chosen[0] if chosen else faults.attempt(run.mask) for run in runs]
+        tables = [faults.attempt(_table_roles, run) or {} for run in runs]
+        faults.raise_any()
+
+        names = distinct_masks(dict.fromkeys(chosen or filter(None, own_masks)))
         masks = {name: path for path, name in reversed(names.items())}
-        for run, own in zip(runs, own_masks, strict=True):
+        units = []
+        for run, own, beside in zip(runs, own_masks, tables, strict=True):
             others = [masks[name] for name in sorted(masks) if not own or name != names[own]]
-            confounds, about_confounds = run.confounds()
             reads = {
                 **_image_roles("bold", [run.image.path]),
                 **_image_roles("mask", [own, *others] if own else others),
                 **{f"sidecar.{n}": path for n, path in enumerate(run.sidecars())},
-                "events": run.events(),
-                "confounds": confounds,
-                "confounds_sidecar": about_confounds,
+                **beside,
             }
             # Whatever only chose the files is left out of the key.
-            yield self.unit(
+            unit = self.unit(
                 {"subject": run.subject, "run": run.label},
-                reads={role: path for role, path in reads.items() if path},
+                reads=reads,
                 space=space,
                 derivatives=None,
                 task=run.entities.get("task"),
@@ -140,31 +140,46 @@ class ReadBids(Job):
                 skip_runs=[],
                 mask=None,
             )
+            units.append(unit)
+        return units
 
     def check(self, unit: Unit) -> Facts:
-        image = open_image(unit.files["bold"], space=self.space)
-        if image.volumes < 2:
-            raise InputError(
-                f"{image.path} is a single volume. Give the run as one 4D image.",
-                topic="image shape",
-            )
-        require_gzip_size(
-            image.data_path, image.offset + image.volumes * image.grid.size * image.dtype.itemsize
+        faults, masks = Faults(), _numbered(unit.files, "mask")
+        if image := faults.attempt(open_run, unit.files["bold"], space=self.space):
+            size = image.offset + image.volumes * image.grid.size * image.dtype.itemsize
+            faults.attempt(require_gzip_size, image.data_path, size)
+            voxels = faults.attempt(common_voxels, image, masks)
+        elif masks:
+            faults.attempt(open_image, masks[0])
+        in_header = header_tr(image) if image else None
+        timing = faults.attempt(
+            read_timing,
+            unit.files["bold"],
+            _numbered(unit.files, "sidecar."),
+            in_header=in_header,
+            tr=self.tr,
+            start_time=self.start_time,
         )
-        sidecars = _numbered(unit.files, "sidecar.")
-        timing = read_timing(image, sidecars, tr=self.tr, start_time=self.start_time)
-        conditions = None
+        events = None
         if path := unit.files.get("events"):
-            conditions = read_events(
-                path, volumes=image.volumes, tr=timing.tr, condition_column=self.condition_column
-            ).conditions
+            # Beside a bad sidecar, a likely TR in the header serves to tell seconds from ms.
+            likely = in_header if in_header and TR_RANGE[0] < in_header < TR_RANGE[1] else None
+            events = faults.attempt(
+                read_events,
+                path,
+                volumes=image.volumes if image else None,
+                tr=timing.tr if timing else likely,
+                condition_column=self.condition_column,
+            )
+        faults.raise_any()
+        assert image and timing and voxels is not None
         return {
             **timing._asdict(),
             "volumes": image.volumes,
-            "voxels": len(common_voxels(image, _numbered(unit.files, "mask"))),
+            "voxels": len(voxels),
             "itemsize": image.dtype.itemsize,
             "grid": image.grid.attrs(),
-            "conditions": conditions,
+            "conditions": events.conditions if events else None,
         }
 
     def cost(self, unit: Unit) -> Cost:
@@ -175,7 +190,7 @@ class ReadBids(Job):
         return Cost(0.01 + float(inflated) / 3e8, min(stored, 6e7), 0.8 * stored, files)
 
     def compute(self, unit: Unit) -> Output:
-        image = open_image(unit.files["bold"], space=self.space)
+        image = open_run(unit.files["bold"], space=self.space)
         with collect_notes():  # `check` has made them.
             voxels = common_voxels(image, _numbered(unit.files, "mask"))
         volumes = slab_volumes(image, len(voxels))
@@ -203,7 +218,35 @@ class ReadBids(Job):
         )
 
 
-def _masks_of(subject: str, given: Sequence[tuple[Path, str | None]]) -> list[Path]:
+def open_run(path: Path, *, space: str | None = None) -> Image:
+    """A run's image, of which only the header is read."""
+    image = open_image(path, space=space)
+    if image.volumes < 2:
+        raise InputError(
+            f"{image.path} is a single volume. Give the run as one 4D image.", topic="image shape"
+        )
+    return image
+
+
+def _require_own_scan(run: Run, scans: dict[str, Run]) -> None:
+    """Refuse a run that is misplaced or is among `scans` already, and otherwise add it."""
+    run.require_own_name()
+    # Two reconstructions of one scan share their noise, so they are not two runs.
+    scan = run_label({key: value for key, value in run.entities.items() if key != "rec"})
+    if (first := scans.setdefault(scan, run)) is not run:
+        raise InputError(
+            f"{first.image.path} and {run.image.name} are the same run. Remove one, or choose "
+            "between them with `entities`.",
+            topic="two files for one run",
+        )
+
+
+def _table_roles(run: Run) -> dict[str, Path]:
+    found = zip(TABLE_ROLES, (run.events(), *run.confounds()), strict=True)
+    return {role: path for role, path in found if path}
+
+
+def _masks_of(subject: str, given: Sequence[Owned]) -> list[Path]:
     """The user's masks that name this subject or nobody. A single mask serves everyone."""
     masks = [path for path, owner in given if owner in (subject, None) or len(given) == 1]
     if given and not masks:

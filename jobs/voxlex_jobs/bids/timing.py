@@ -43,30 +43,35 @@ def read_sidecar(path: Path) -> dict[str, Any]:
 
 
 def read_timing(
-    image: "Image",
+    image: Path,
     sidecars: Sequence[Path],
     *,
+    in_header: float | None = None,
     tr: float | None = None,
     start_time: float | None = None,
 ) -> Timing:
-    """A run's timing from `sidecars`, of which later ones override, unless it is given."""
+    """A run's timing from `sidecars`, of which later ones override, unless it is given.
+
+    `in_header` is the TR in the image's header, which is only compared and reported.
+    """
     fields = _inherited(sidecars, given={"RepetitionTime": tr, "StartTime": start_time})
-    in_header = _header_tr(image)
     if tr is None:
         tr = _seconds(fields, "RepetitionTime", *TR_RANGE)
     if tr is None:
         looked = f"its sidecars ({some(sidecars)})" if sidecars else "any sidecar"
         uneven = "Uneven VolumeTiming cannot be modelled. " * ("VolumeTiming" in fields)
+        header = (
+            f"Its header says {in_header:g} s, but headers are often wrong. " if in_header else ""
+        )
         raise InputError(
-            f"{image.path} has no RepetitionTime in {looked}. {uneven}Its header says "
-            f"{in_header:g} s, but headers are often wrong. Add RepetitionTime to a _bold.json "
-            "file, or set `tr`.",
+            f"{image} has no RepetitionTime in {looked}. {uneven}{header}Add RepetitionTime to a "
+            "_bold.json file, or set `tr`.",
             topic="repetition time",
         )
-    if not math.isclose(in_header, tr, rel_tol=1e-3):
+    if in_header is not None and not math.isclose(in_header, tr, rel_tol=1e-3):
         note(
             "repetition time",
-            f"{image.path}: the header's TR is {in_header:g} s. It was overruled by {tr:g} s.",
+            f"{image}: the header's TR is {in_header:g} s. It was overruled by {tr:g} s.",
         )
 
     if start_time is not None:
@@ -80,17 +85,17 @@ def read_timing(
             topic="sidecar",
         )
     if not corrected:
-        if corrected is None and "SliceTiming" in fields and "_desc-preproc" in image.path.name:
+        if corrected is None and "SliceTiming" in fields and "_desc-preproc" in image.name:
             note(
                 "start time",
-                f"{image.path}: no sidecar says whether slice timing was corrected, so the first "
+                f"{image}: no sidecar says whether slice timing was corrected, so the first "
                 "volume was placed at 0 s. If it was, set `start_time` to the reference slice's.",
             )
         return Timing(tr, 0.0, "not slice-time corrected")
     middle = _acquisition(fields, tr) / 2
     note(
         "start time",
-        f"{image.path} is slice-time corrected but has no StartTime. Volumes were placed at the "
+        f"{image} is slice-time corrected but has no StartTime. Volumes were placed at the "
         f"middle of their acquisition, {middle:g} s. Set `start_time` if that is wrong.",
     )
     return Timing(tr, middle, "middle of the acquisition")
@@ -138,7 +143,8 @@ def _acquisition(fields: Mapping[str, tuple[Any, Path]], tr: float) -> float:
     return end if end < 0.98 * tr else tr  # The times are rounded.
 
 
-def _header_tr(image: "Image") -> float:
+def header_tr(image: "Image") -> float:
+    """The TR that an image's header claims, in seconds."""
     header = image.header
     unit = int(header["xyzt_units"]) & 56 if "xyzt_units" in header else 0
     return float(header["pixdim"][4]) * _SECONDS.get(unit, 1.0)

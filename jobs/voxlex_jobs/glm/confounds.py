@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from voxlex.problems import InputError, note, some, suggest
+from voxlex.problems import Faults, InputError, note, some, suggest
 from voxlex_jobs.bids.timing import read_sidecar
 from voxlex_jobs.inputs.labels import fold, natural_sorted
-from voxlex_jobs.inputs.tables import Table, read_table
+from voxlex_jobs.inputs.tables import read_table
 
 Column = NDArray[np.float64]
 
@@ -64,13 +64,15 @@ def is_cosine(name: str) -> bool:
 class Confounds:
     """A run's confounds table and its sidecar. Only the columns that are asked for are read."""
 
-    def __init__(self, path: Path, *, volumes: int, sidecar: Path | None = None) -> None:
-        self.table: Table = read_table(path, expect=(*MOTION, "framewise_displacement"))
-        self.path, self.volumes, self._sidecar = path, volumes, sidecar
-        if len(self.table) != volumes:
+    def __init__(self, path: Path, *, volumes: int | None, sidecar: Path | None = None) -> None:
+        self.table = read_table(path, expect=(*MOTION, "framewise_displacement"))
+        self.path, self._sidecar = path, sidecar
+        rows = len(self.table)
+        if rows < 2 or volumes not in (rows, None):
+            count = f"{volumes:,}" if volumes else "more"
             raise InputError(
-                f"{path} has {len(self.table):,} rows, but its run has {volumes:,} volumes. Give "
-                "one row for each volume; if volumes were cut from the image, cut the same rows.",
+                f"{path} has {rows:,} rows, but its run has {count} volumes. Give one row for each "
+                "volume; if volumes were cut from the image, cut the same rows.",
                 topic="confounds of another length",
             )
 
@@ -79,8 +81,11 @@ class Confounds:
 
         A value missing from the first row, where differences have none, is filled from the second.
         """
-        names = natural_sorted({n for entry in wanted for n in self._expand(entry, components)})
-        columns = {name: self._column(name) for name in names}
+        faults, found = Faults(), dict[str, Column]()
+        for entry in wanted:
+            found |= faults.attempt(self._columns, entry, components) or {}
+        faults.raise_any()
+        columns = {name: found[name] for name in natural_sorted(found)}
         if late := [name for name, values in columns.items() if np.isnan(values[0])]:
             note(
                 "confounds filled",
@@ -91,7 +96,7 @@ class Confounds:
     def non_steady(self) -> NDArray[np.bool_]:
         """(time,): the volumes that were flagged as taken before the signal had settled."""
         flags = [self._column(name) > 0 for name in self._glob("non_steady_state*")]
-        return np.asarray(np.any([np.zeros(self.volumes, bool), *flags], axis=0))
+        return np.asarray(np.any([np.zeros(len(self.table), bool), *flags], axis=0))
 
     def displacement(self) -> Column | None:
         """(time,): framewise displacement in mm, as listed or from motion; None with neither."""
@@ -109,6 +114,9 @@ class Confounds:
             moved = self._column("framewise_displacement")
         above = moved > mm
         return above if std_dvars is None else above | (self._column("std_dvars") > std_dvars)
+
+    def _columns(self, entry: str, components: int) -> dict[str, Column]:
+        return {name: self._column(name) for name in sorted(self._expand(entry, components))}
 
     def _expand(self, entry: str, components: int) -> Sequence[str]:
         if name := self.table.find(entry) if not re.search(r"[*?\[]", entry) else None:

@@ -11,7 +11,7 @@ from voxlex.problems import InputError, note, some, suggest
 from voxlex.results import Results, describe
 from voxlex.store import VOXEL_CHUNK
 from voxlex.tasks import Tasks
-from voxlex_jobs.bids.job import Labels
+from voxlex_jobs.bids.job import TABLE_ROLES, Labels
 from voxlex_jobs.glm.expressions import contrast_weights
 from voxlex_jobs.glm.specification import matching, specify
 from voxlex_jobs.inputs.grids import Grid
@@ -79,9 +79,7 @@ class Glm(Job):
     def plan(self) -> Iterator[Unit]:
         for run in self.bold.each():
             files = run[0].files
-            reads = {
-                r: files[r] for r in ("events", "confounds", "confounds_sidecar") if r in files
-            }
+            reads = {role: files[role] for role in TABLE_ROLES if role in files}
             yield self.unit(run[0].labels, reads=reads, bold=run)
 
     def check(self, unit: Unit) -> Facts:

@@ -11,13 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from voxlex.job import Unit
-from voxlex.problems import InputError, note, some
+from voxlex.problems import Faults, InputError, note, some
 from voxlex.results import describe
-from voxlex_jobs.bids.events import read_events
+from voxlex_jobs.bids.events import Events, read_events
+from voxlex_jobs.bids.job import open_run
 from voxlex_jobs.glm.confounds import SCRUB, Column, Confounds, is_cosine, scrub
 from voxlex_jobs.glm.design import Design, cosine_count, design_matrix
 from voxlex_jobs.glm.expressions import contrast_weights
-from voxlex_jobs.inputs.labels import fold, match_labels
+from voxlex_jobs.inputs.labels import fold, match_labels, natural_sorted
 
 if TYPE_CHECKING:
     from voxlex_jobs.glm.job import Glm
@@ -58,23 +59,28 @@ def matching(patterns: Sequence[str], conditions: Sequence[str]) -> set[str]:
 
 def specify(job: "Glm", unit: Unit) -> Specification:
     """Read a unit's tables, refuse what cannot be fitted, and note what cannot be estimated."""
-    bold, who = job.bold.one(), describe(unit.labels)
-    facts = bold.facts
+    # Tables have faults of their own, which are found even if `read.bids` refuses the run.
+    faults, bold = Faults(), job.bold.one()
+    facts = faults.attempt(lambda: bold.facts)
+    image = None if facts else faults.attempt(open_run, bold.files["bold"])
+    rows = facts["volumes"] if facts else image.volumes if image else None
+    modelled = faults.attempt(_modelled, job, unit)
+    nuisance = faults.attempt(_nuisance, job, unit, rows)
+    faults.raise_any()
+    assert facts and modelled and nuisance
+    (events, stimuli, weights), (confounds, censored, displacement) = modelled, nuisance
+    path, who = unit.files["events"], describe(unit.labels)
     volumes, tr = facts["volumes"], facts["tr"]
-    if "events" not in unit.files:
-        raise InputError(
-            f"{bold.files['bold']} has no events. Put an _events.tsv with the same entities in "
-            "the dataset that `root` names, or list the run in `skip_runs`.",
-            topic="no events",
-        )
-    path = unit.files["events"]
-    table = read_events(
-        path, volumes=volumes, tr=tr, condition_column=bold.parameters["condition_column"]
-    )
-    events = table.modelled(ignore=matching(job.ignore_conditions, table.conditions))
-    confounds, censored, displacement = _nuisance(job, unit, volumes, tr)
 
     drifts = cosine_count(volumes, tr, high_pass_seconds=job.high_pass_seconds)
+    theirs = [name for name in confounds if is_cosine(name)]
+    if 0 < len(theirs) <= drifts:
+        # They are not quite ours where fMRIPrep skipped the first volumes, so rank would keep them.
+        confounds = {name: values for name, values in confounds.items() if name not in theirs}
+        note(
+            "confounds dropped",
+            f"{unit.files['confounds']}: its cosines were left out, since ours cover them.",
+        )
     counts = (len(set(events.conditions)), len(confounds), drifts, int(censored.sum()))
     summary = "{:,} conditions, {:,} confounds, {:,} cosines and {:,} censored volumes".format(
         *counts
@@ -102,19 +108,8 @@ def specify(job: "Glm", unit: Unit) -> Specification:
             topic="degrees of freedom",
         )
 
-    conditions = list(design.names[: design.conditions])
-    nuisance = matching(job.nuisance_conditions, conditions)
-    stimuli = [name for name in conditions if name not in nuisance]
-    if not stimuli:
-        raise InputError(
-            f"{path} has no events of any stimulus. Check `condition_column` and the conditions "
-            "that are set aside, or list the run in `skip_runs`.",
-            topic="no stimuli",
-        )
-    rows = [{name: 1.0} for name in stimuli]
-    rows += [contrast_weights(text, conditions) for text in job.contrasts.values()]
-    run = Specification(design, stimuli, _weights(rows, conditions), displacement)
-
+    conditions = design.names[: design.conditions]
+    run = Specification(design, stimuli, _weights(weights, conditions), displacement)
     seen = dict(zip(conditions, design.seen, strict=True))
     lost = [name for name, has in zip(stimuli, run.estimable, strict=False) if not has]
     for names, cause in (
@@ -129,8 +124,37 @@ def specify(job: "Glm", unit: Unit) -> Specification:
     return run
 
 
+def _modelled(job: "Glm", unit: Unit) -> tuple[Events, list[str], list[dict[str, float]]]:
+    """The events, which of their conditions are stimuli, and the weights of those and contrasts."""
+    bold = job.bold.one()
+    if not (path := unit.files.get("events")):
+        raise InputError(
+            f"{bold.files['bold']} has no events. Put an _events.tsv with the same entities in "
+            "the dataset that `root` names, or list the run in `skip_runs`.",
+            topic="no events",
+        )
+    table = read_events(path, condition_column=bold.parameters["condition_column"])
+    events = table.modelled(ignore=matching(job.ignore_conditions, table.conditions))
+    conditions = natural_sorted(set(events.conditions))
+    nuisance = matching(job.nuisance_conditions, conditions)
+    stimuli = [name for name in conditions if name not in nuisance]
+    if not stimuli:
+        raise InputError(
+            f"{path} has no events of any stimulus. Check `condition_column` and the conditions "
+            "that are set aside, or list the run in `skip_runs`.",
+            topic="no stimuli",
+        )
+    faults = Faults()
+    rows = [{name: 1.0} for name in stimuli]
+    rows += [
+        faults.attempt(contrast_weights, text, conditions) or {} for text in job.contrasts.values()
+    ]
+    faults.raise_any()
+    return events, stimuli, rows
+
+
 def _nuisance(
-    job: "Glm", unit: Unit, volumes: int, tr: float
+    job: "Glm", unit: Unit, volumes: int | None
 ) -> tuple[dict[str, Column], NDArray[np.bool_], Column | None]:
     """The confounds, the censored volumes and the framewise displacement."""
     mm = job.scrub_mm or (SCRUB_MM if SCRUB in job.confounds else None)
@@ -141,17 +165,11 @@ def _nuisance(
                 "Add the table, or ask for no confounds and no scrubbing.",
                 topic="no confounds table",
             )
-        return {}, np.zeros(volumes, bool), None
+        return {}, np.zeros(volumes or 0, bool), None
 
     path = unit.files["confounds"]
     table = Confounds(path, volumes=volumes, sidecar=unit.files.get("confounds_sidecar"))
     columns = table.select(job.confounds, components=job.compcor_components)
-    theirs = [name for name in columns if is_cosine(name)]
-    if 0 < len(theirs) <= cosine_count(volumes, tr, high_pass_seconds=job.high_pass_seconds):
-        # They are not quite ours where fMRIPrep skipped the first volumes, so rank would keep them.
-        columns = {name: values for name, values in columns.items() if name not in theirs}
-        note("confounds dropped", f"{path}: its cosines were left out, since ours cover them.")
-
     censored = table.non_steady()
     if censored.any():
         note(
@@ -161,7 +179,8 @@ def _nuisance(
         outliers = table.outliers(mm=mm or math.inf, std_dvars=job.scrub_dvars)
         if (scrubbed := scrub(outliers, segment=job.scrub_segment)).any():
             note(
-                "volumes scrubbed", f"{path}: {scrubbed.sum()} of {volumes} volumes were scrubbed."
+                "volumes scrubbed",
+                f"{path}: {scrubbed.sum()} of {len(scrubbed)} volumes were scrubbed.",
             )
         censored = censored | scrubbed
     return columns, censored, table.displacement()
