@@ -13,7 +13,7 @@ def read(dataset, rows, **options):
 @pytest.mark.filterwarnings("ignore:.*not modelled")
 def test_a_row_that_is_not_modelled_needs_no_times(dataset):
     events = read(dataset, [(np.nan, -1, np.nan), (-3, 0, "a"), (5, np.nan, "press")])
-    onsets, durations, conditions = events.modelled(ignore={"press"})
+    onsets, durations, conditions, _ = events.modelled(ignore={"press"})
     assert (onsets.tolist(), durations.tolist(), conditions) == ([-3], [0], ["a"])
 
 
@@ -33,6 +33,20 @@ def test_a_row_that_is_not_modelled_needs_no_times(dataset):
 def test_bad_times_are_refused(dataset, rows, message):
     with pytest.raises(InputError, match=message):
         read(dataset, rows).modelled()
+
+
+@pytest.mark.parametrize(("height", "message"), [(np.nan, "no modulation"), ("AM", "not a number")])
+def test_a_modelled_event_needs_its_modulation(dataset, height, message):
+    columns = ("onset", "duration", "trial_type", "Modulation")
+    path = dataset.events("sub-01", [(1, 1, "a", 2), (9, 1, "b", height)], columns)
+    with pytest.raises(InputError, match=f"line 3, column 'Modulation'.*{message}"):
+        read_events(path).modelled()
+
+
+def test_no_other_column_gives_heights_and_nor_does_that_of_the_conditions(dataset):
+    columns = ("onset", "duration", "modulation", "amplitude", "weight")
+    path = dataset.events("sub-01", [(1, 1, 40, 2, 3), (9, 1, 80, 4, 5)], columns)
+    assert read_events(path, condition_column="modulation").modelled().heights.tolist() == [1, 1]
 
 
 def test_a_run_that_was_cut_short_is_not_taken_for_milliseconds(dataset):
@@ -57,7 +71,7 @@ def test_a_spreadsheets_file_reads_like_the_clean_one(dataset):
     path.write_bytes(
         "\ufeffRun 1\r\n\r\nOnset;Duration;Trial_Type\r\n1,5; 2 ;01\r\n3;0,25;NA".encode()
     )
-    onsets, durations, conditions = read_events(path, volumes=60, tr=2).modelled()
+    onsets, durations, conditions, _ = read_events(path, volumes=60, tr=2).modelled()
     assert (onsets.tolist(), durations.tolist(), conditions) == ([1.5, 3], [2, 0.25], ["01", "NA"])
 
 

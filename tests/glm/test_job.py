@@ -26,7 +26,7 @@ def test_the_output_is_pinned_to_the_version(dataset, run):
     dataset.run()
     found = betas(run(dataset.fit(contrasts={"c": "face - cat"}))).isel(voxel=7)
     pinned = [*found.response.values, *found.error.values, found.ar1, found.t]
-    assert Glm.version == 1
+    assert Glm.version == 2
     expected = [2.333124, -0.788438, 1.129237, 0.373949, 0.340209, 0.381202, 0.006021, -8.451108]
     np.testing.assert_allclose(pinned, expected, atol=1e-4)
 
@@ -65,6 +65,40 @@ def test_nuisance_conditions_are_modelled_and_ignored_ones_are_not(dataset, run)
         run(dataset.fit(nuisance_conditions="Cat", ignore_conditions=["missed", "rest*"]))
     )
     np.testing.assert_allclose(found.response, full.response.drop_sel(stimulus="cat"), atol=1e-6)
+
+
+COLUMNS = ("onset", "duration", "trial_type", "modulation")
+
+
+@pytest.mark.filterwarnings("ignore:Duplicated events")
+def test_modulation_gives_nilearns_design(dataset, run):
+    from nilearn.glm.first_level import make_first_level_design_matrix
+
+    heights = [2, -1.5, 0.25, 0, 1, 3, -2, 0.5, 1, 1, 0.5]
+    rows = [(*event, height) for event, height in zip([*EVENTS, EVENTS[0]], heights, strict=True)]
+    dataset.events(dataset.run(), [*rows, (1, 1, "rest", np.nan)], COLUMNS)
+    workspace = run(dataset.fit(ignore_conditions="rest"))
+    theirs = make_first_level_design_matrix(
+        2.0 * np.arange(VOLUMES),
+        pd.DataFrame(rows, columns=COLUMNS),
+        "spm",
+        high_pass=1 / 128,
+        oversampling=500,
+    )
+    ours = betas(workspace).design.sel(regressor=["cat", "face", "house"])
+    np.testing.assert_allclose(ours, theirs[["cat", "face", "house"]], atol=4e-3)
+    assert "scaled by the column 'modulation'" in notes(workspace, "betas")
+
+
+def test_responses_are_per_unit_of_modulation_however_small(dataset, run):
+    stem = dataset.run()
+    plain = betas(run(dataset.fit())).response
+    dataset.events(stem, [*((*event, -1e-3) for event in EVENTS), (9, 1, "flat", 0)], COLUMNS)
+    workspace = run(dataset.fit())
+    found = betas(workspace).response
+    np.testing.assert_allclose(found.drop_sel(stimulus="flat") / -1e3, plain, atol=1e-4)
+    assert found.sel(stimulus="flat").isnull().all()
+    assert "modulation of 0, and are NaN: flat" in notes(workspace, "betas")
 
 
 def test_labels_stay_as_typed(dataset, run):

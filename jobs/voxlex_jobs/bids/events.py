@@ -17,11 +17,12 @@ MAX_EVENT_VOLUMES = 10_000_000
 
 
 class Events(NamedTuple):
-    """Onsets and durations in seconds, and each event's condition."""
+    """Onsets and durations in seconds, and each event's condition and height."""
 
     onsets: NDArray[np.float64]
     durations: NDArray[np.float64]
     conditions: list[str]
+    heights: NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -32,28 +33,41 @@ class EventsTable:
     onsets: NDArray[np.float64]
     durations: NDArray[np.float64]
     labels: list[str | None]
+    #: The column of heights, if there is one.
+    modulation: str | None
 
     @property
     def conditions(self) -> list[str]:
         return natural_sorted({label for label in self.labels if label is not None})
 
     def modelled(self, *, ignore: Collection[str] = ()) -> Events:
-        """The events of all other conditions. Each must have an onset and a duration."""
+        """The events of all other conditions. Each must have its times, and any modulation."""
         rows = {
             row: label
             for row, label in enumerate(self.labels)
             if label is not None and label not in ignore
         }
         chosen = np.fromiter(rows, np.intp)
-        for column, values in (("onset", self.onsets), ("duration", self.durations)):
+        needed = {"onset": self.onsets, "duration": self.durations}
+        if self.modulation:
+            needed["modulation"] = self.table.numbers(self.modulation)
+        for column, values in needed.items():
             for row in chosen[~np.isfinite(values[chosen])][:1]:
+                give = "its height (1 if plain)" if column == "modulation" else "one in seconds"
                 raise InputError(
                     f"{self.table.place(row, column)}: the event {rows[row]!r} has no {column} "
-                    f"(n/a). Give one in seconds, remove the row, or list {rows[row]!r} in the "
-                    "glm step's `ignore_conditions`.",
-                    topic="event without times",
+                    f"(n/a). Give {give}, remove the row, or list {rows[row]!r} in the glm step's "
+                    "`ignore_conditions`.",
+                    topic="incomplete event",
                 )
-        return Events(self.onsets[chosen], self.durations[chosen], list(rows.values()))
+        heights = needed["modulation"][chosen] if self.modulation else np.ones(len(chosen))
+        if (heights != 1).any():
+            note(
+                "modulation",
+                f"{self.table.path}: events were scaled by the column {self.modulation!r}, so "
+                "responses are per unit of it. Rename the column if that is not meant.",
+            )
+        return Events(self.onsets[chosen], self.durations[chosen], list(rows.values()), heights)
 
 
 def read_events(
@@ -85,8 +99,6 @@ def read_events(
             "Give seconds, or 0 for an impulse.",
             topic="negative duration",
         )
-    if (weight := table.find("modulation")) and set(table.text(weight)) - {"1", "1.0", None}:
-        note("modulation", f"{path}: the column {weight!r} was not used. Every event has height 1.")
     if not named.all():
         lines = some(table.line(row) for row in np.flatnonzero(~named).tolist())
         note("events without a condition", f"{path}: not modelled, on line {lines}.")
@@ -99,7 +111,11 @@ def read_events(
     timed = named & np.isfinite(onsets) & np.isfinite(durations)
     if volumes and tr and timed.any():
         _check_times(path, onsets[timed], durations[timed], volumes, tr)
-    return EventsTable(table, onsets, durations, labels)
+    # nilearn's name for it. BIDS defines no column of heights, so no other name is taken for one.
+    modulation = table.find("modulation")
+    return EventsTable(
+        table, onsets, durations, labels, None if modulation == column else modulation
+    )
 
 
 def condition_columns(table: Table) -> list[str]:

@@ -111,6 +111,7 @@ def design_matrix(
     onsets: ArrayLike,
     durations: ArrayLike,
     conditions: Sequence[str],
+    heights: ArrayLike = 1,
     *,
     volumes: int,
     tr: float,
@@ -123,23 +124,26 @@ def design_matrix(
     """The design of one run, with a column for each distinct condition, in natural order.
 
     Volume i lies at `start_time` + i·`tr` seconds. `censored` (time,) marks volumes to leave out
-    once the design is built, so that onsets do not shift.
+    once the design is built, so that onsets do not shift. `heights` scale the events, and are not
+    centred.
     """
     names = natural_sorted(set(conditions))
     place = {name: index for index, name in enumerate(names)}
     column = np.array([place[name] for name in conditions], np.intp)
     onsets, durations = np.asarray(onsets, np.float64), np.asarray(durations, np.float64)
+    heights = np.broadcast_to(np.asarray(heights, np.float64), len(onsets))
     # Summing in one order makes the result independent of the order of the events, bit for bit.
-    order = np.lexsort((durations, onsets))
-    onsets, durations, column = onsets[order], durations[order], column[order]
+    order = np.lexsort((heights, durations, onsets))
+    onsets, durations, heights = onsets[order], durations[order], heights[order]
+    column = column[order]
     times = start_time + tr * np.arange(volumes)
-    x = regressors(times, onsets, durations, column, count=len(names), hrf=hrf)
+    x = regressors(times, onsets, durations, column, heights, count=len(names), hrf=hrf)
     kept = np.ones(volumes, bool) if censored is None else ~censored
 
     # A response peaks about 5 s after the middle of a short event, and a long one reaches 1.
-    peaks = RESPONSES[hrf].event(5 + durations / 2, durations)
+    peaks = RESPONSES[hrf].event(5 + durations / 2, durations) * np.abs(heights)
     smallest = np.full(len(names), np.inf)
-    np.minimum.at(smallest, column, peaks)
+    np.minimum.at(smallest, column[heights != 0], peaks[heights != 0])
     seen = np.abs(x[kept]).max(axis=0, initial=0) >= LEAST_SEEN * smallest
 
     confounds = confounds or {}

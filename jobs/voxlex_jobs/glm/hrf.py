@@ -70,6 +70,7 @@ def regressors(
     onsets: ArrayLike,
     durations: ArrayLike,
     conditions: ArrayLike,
+    heights: ArrayLike = 1,
     *,
     count: int,
     hrf: Hrf = "spm",
@@ -77,7 +78,8 @@ def regressors(
     """The predicted response to each of `count` conditions, as (time, condition).
 
     `times`, `onsets` and `durations` are in seconds, and `conditions` holds each event's column.
-    A column is the sum of its single events. An event of duration 0 is an impulse of unit area.
+    A column is the sum of its single events, each times its height. An event of duration 0 is an
+    impulse whose area is its height.
     """
     times, onsets, durations = (np.asarray(x, np.float64) for x in (times, onsets, durations))
     conditions = np.asarray(conditions, np.intp)
@@ -87,5 +89,6 @@ def regressors(
     event = np.repeat(np.arange(len(onsets)), reach)
     volume = np.arange(len(event)) - np.repeat(np.cumsum(reach) - reach - first, reach)
     response = RESPONSES[hrf].event(times[volume] - onsets[event], durations[event])
+    response *= np.broadcast_to(heights, len(onsets))[event]
     summed = np.bincount(volume * count + conditions[event], response, len(times) * count)
     return summed.astype(np.float64).reshape(len(times), count)

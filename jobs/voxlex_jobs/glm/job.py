@@ -24,12 +24,12 @@ Expression = Annotated[str, Field(min_length=1, max_length=20_000)]
 class Glm(Job):
     """Estimate each stimulus's response in each run, in percent signal change.
 
-    Events are convolved exactly with the haemodynamic response, and fitted beside confounds and
-    cosine drifts. Volumes that fMRIPrep flags as not steady are censored. A stimulus that a run
-    cannot estimate is NaN there.
+    Events are scaled by their `modulation` column if they have one, convolved exactly with the
+    haemodynamic response, and fitted beside confounds and cosine drifts. Volumes that fMRIPrep
+    flags as not steady are censored. A stimulus that a run cannot estimate is NaN there.
     """
 
-    version = 1
+    version = 2
     gives = "patterns"
     citations = (
         "Friston et al. (1994). Statistical parametric maps in functional imaging: a general "

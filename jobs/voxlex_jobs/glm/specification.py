@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
+from itertools import compress
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -112,8 +113,13 @@ def specify(job: "Glm", unit: Unit) -> Specification:
     run = Specification(design, stimuli, _weights(weights, conditions), displacement)
     seen = dict(zip(conditions, design.seen, strict=True))
     lost = [name for name, has in zip(stimuli, run.estimable, strict=False) if not has]
+    shown = set(compress(events.conditions, events.heights))
     for names, cause in (
-        ([n for n in lost if not seen[n]], "lie outside the run or in censored volumes"),
+        ([n for n in lost if n not in shown], "have a modulation of 0"),
+        (
+            [n for n in lost if n in shown and not seen[n]],
+            "lie outside the run or in censored volumes",
+        ),
         ([n for n in lost if seen[n]], "are aliased with other regressors"),
     ):
         if names:
