@@ -147,6 +147,7 @@ def test_statistics_agree_with_scipy_and_pandas():
     values = np.rint(rng.normal(size=(40, 1)) + rng.normal(size=(40, 15)))
     np.testing.assert_allclose(trimmed_mean(values), stats.trim_mean(values, 0.1, axis=1))
     values[rng.random(values.shape) < 0.3] = np.nan
+    values[:, :5] = np.where(np.isnan(values[:, :1]), np.nan, np.nan_to_num(values[:, :5]))
     frame = pd.DataFrame(values)
     by_hand = [np.sort(row.dropna())[1:-1].mean() for _, row in frame.iterrows()]
     np.testing.assert_allclose(trimmed_mean(values), by_hand)

@@ -152,31 +152,32 @@ def _meaning(cell: str) -> bool | None:
     return bool(number) if number in (0, 1) else MARKS.get(cell.lower())
 
 
-def _is_marks(cells: list[str]) -> bool:
+def _is_marks(table: Table, column: str) -> bool:
     """Whether a column is too repetitive to be names, and holds only marks."""
-    return len(set(cells)) < len(cells) and all(_meaning(cell) is not None for cell in set(cells))
+    distinct, _ = table.coded(column)
+    return len(distinct) < len(table) and all(_meaning(cell) is not None for cell in distinct)
 
 
-def _marks(table: Table, column: str) -> list[bool]:
-    cells = table.cells(column)
-    meanings = {cell: _meaning(cell) for cell in set(cells)}
-    if None in meanings.values():
-        row = next(row for row, cell in enumerate(cells) if meanings[cell] is None)
+def _marks(table: Table, column: str) -> NDArray[np.bool_]:
+    distinct, codes = table.coded(column)
+    meanings = list(map(_meaning, distinct))
+    if None in meanings:
+        cell = distinct[meanings.index(None)]
         raise _malformed(
-            table.place(row, column),
-            f"{cells[row][:60]!r} does not say whether the object has the attribute. Write X, 1 or "
-            "true if it does, and 0, false or nothing if not.",
+            table.place(table.cells(column).index(cell), column),
+            f"{cell[:60]!r} does not say whether the object has the attribute. Write X, 1 or true "
+            "if it does, and 0, false or nothing if not.",
         )
-    return [bool(meanings[cell]) for cell in cells]
+    return np.array(meanings, np.bool_)[codes]
 
 
 def _cross(table: Table) -> Context:
     """Objects in rows and attributes in columns."""
-    if not table.columns or not len(table):
+    if not len(table):
         raise _malformed(table.path, "the table has no rows. Add one for each object.")
     # An attribute may itself be called "object", as beside "animal" and "plant".
     likely = filter(None, (table.find("object"), table.find("stimulus"), *table.columns))
-    names = next((column for column in likely if not _is_marks(table.cells(column))), None)
+    names = next((column for column in likely if not _is_marks(table, column)), None)
     if names is None:
         note("table layout", f"{table.path} has no column of names, so objects were numbered.")
         objects, attributes = list(map(str, range(1, len(table) + 1))), list(table.columns)
@@ -193,8 +194,8 @@ def _cross(table: Table) -> Context:
 def _from_list(table: Table) -> Context:
     """A row for each object and attribute, as a context's own table has."""
     sides = [table.labels(table.require(name)) for name in ("object", "attribute")]
-    places = [{label: n for n, label in enumerate(dict.fromkeys(side))} for side in sides]
-    _require_size(table.path, *map(len, places))
+    (objects, rows), (attributes, columns) = map(table.coded, ("object", "attribute"))
+    _require_size(table.path, len(objects), len(attributes))
     column = table.find("present")
     if not column and len(table.columns) > 2:
         raise _malformed(
@@ -202,16 +203,15 @@ def _from_list(table: Table) -> Context:
             "beside `object` and `attribute`, name the column that says whether one has the other "
             "`present`, or remove the other columns if every row does.",
         )
-    marks = _marks(table, column) if column else [True] * len(table)
-    given: dict[tuple[int, int], bool] = {}
-    present = np.zeros((len(places[0]), len(places[1])), np.bool_)
-    for row, (thing, attribute, mark) in enumerate(zip(*sides, marks, strict=True)):
-        cell = places[0][thing], places[1][attribute]
-        present[cell] = mark
-        if given.setdefault(cell, mark) != mark:
-            raise _malformed(
-                table.place(row),
-                f"an earlier row says the opposite of {thing!r} and {attribute!r}. Keep the rows "
-                "of one subject and region.",
-            )
-    return Context(list(places[0]), list(places[1]), present)
+    marks = _marks(table, column) if column else np.ones(len(table), np.bool_)
+    present = np.zeros((len(objects), len(attributes)), np.bool_)
+    cells = np.ravel_multi_index((rows, columns), present.shape)
+    distinct, first = np.unique(cells, return_index=True)
+    present.flat[distinct] = marks[first]
+    for row in np.flatnonzero(present.flat[cells] != marks)[:1]:
+        raise _malformed(
+            table.place(row),
+            f"an earlier row says the opposite of {sides[0][row]!r} and {sides[1][row]!r}. Keep "
+            "the rows of one subject and region.",
+        )
+    return Context(objects, attributes, present)

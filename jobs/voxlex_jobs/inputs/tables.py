@@ -7,10 +7,11 @@
 Cells stay text until numbers are asked for, so `01`, `NA` and `None` survive as labels.
 """
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import count, repeat
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,9 @@ from voxlex_jobs.inputs.sheets import Sheet, read_sheet
 
 #: The only cells that are a missing label.
 MISSING = ("", "n/a")
+
+#: Distinct cells, and codes of the smallest type that can number them.
+Coded = tuple[list[str], NDArray[np.integer]]
 
 
 @dataclass(frozen=True)
@@ -84,12 +88,12 @@ class Table:
     def labels(self, column: str, *, unique: bool = False) -> list[str]:
         """A column as typed, in which no cell may be missing, and if `unique` none repeated."""
         cells = self.cells(column)
-        for row, cell in enumerate(cells):
-            if cell in MISSING:
-                raise InputError(
-                    f"{self.place(row, column)}: the label is missing. Fill it or remove the row.",
-                    topic="missing label",
-                )
+        for gap in (cell for cell in self.coded(column)[0] if cell in MISSING):
+            raise InputError(
+                f"{self.place(cells.index(gap), column)}: the label is missing. Fill it or remove "
+                "the row.",
+                topic="missing label",
+            )
         if unique and (twice := repeated(cells)):
             first = cells.index(twice[0])
             raise InputError(
@@ -101,10 +105,22 @@ class Table:
 
     def cells(self, column: str) -> list[str]:
         """A column's cells without their stray spaces, and otherwise untouched."""
+        distinct, codes = self.coded(column)
+        return list(np.array(distinct, object)[codes].tolist())
+
+    def coded(self, column: str) -> Coded:
+        """`cells` as `encode` gives them, so that a cell is judged once however often it occurs."""
         field, separator = self._position(column), self._sheet.separator
-        if field == 0:  # The labels of a wide table, whose other cells need never be split.
-            return [row.partition(separator)[0].strip() for row in self._sheet.rows]
-        return [row[field].strip() if field < len(row) else "" for row in self._split]
+        if field not in self._coded:
+            if field == 0:  # The labels of a wide table, whose other cells need never be split.
+                cells = [row.partition(separator)[0] for row in self._sheet.rows]
+            else:
+                flat, starts, widths = self._split
+                cells = flat[np.where(field < widths, starts + field, -1)].tolist()
+            typed, codes = encode(cells)
+            distinct, stripped = encode(list(map(str.strip, typed)))
+            self._coded[field] = distinct, stripped[codes]
+        return self._coded[field]
 
     def row(self, row: int) -> dict[str, str]:
         """One row's cells by column, as `cells` gives them."""
@@ -112,21 +128,22 @@ class Table:
         cells += [""] * (self._fields[-1] + 1 - len(cells))
         return {name: cells[field] for name, field in zip(self.columns, self._fields, strict=True)}
 
-    def head(self, count: int) -> "Table":
+    def head(self, rows: int) -> "Table":
         """The first rows."""
         sheet = self._sheet
-        return replace(self, _sheet=replace(sheet, rows=sheet.rows[:count]))
+        return replace(self, _sheet=replace(sheet, rows=sheet.rows[:rows]))
 
     def is_numeric(self, column: str) -> bool:
         """Whether a column holds numbers, and beside them only missing values."""
-        cells = set(self.cells(column))
+        cells, _ = self.coded(column)
         return not any(map(is_text, cells)) and any(map(is_number, cells))
 
     def is_words(self, column: str) -> bool:
         """Whether a column is mostly text. Numbers with a slip among them are still numbers."""
-        counts = Counter(self.cells(column))
-        words = sum(n for cell, n in counts.items() if is_text(cell))
-        return words >= max(1, sum(n for cell, n in counts.items() if is_number(cell)))
+        distinct, codes = self.coded(column)
+        counts = np.bincount(codes)
+        words = counts[list(map(is_text, distinct))].sum()
+        return bool(words >= max(1, counts[list(map(is_number, distinct))].sum()))
 
     def numbers(self, column: str) -> NDArray[np.float64]:
         """A column as numbers, with NaN where one is missing. Text is refused."""
@@ -211,9 +228,15 @@ class Table:
         return "," if not marks and sheet.delimiter == ";" else ""
 
     @cached_property
-    def _split(self) -> list[tuple[str, ...]]:
-        # Tuples of strings are not searched again and again by the garbage collector.
-        return [tuple(row.split(self._sheet.separator)) for row in self._sheet.rows]
+    def _coded(self) -> dict[int, Coded]:
+        return {}
+
+    @cached_property
+    def _split(self) -> tuple[NDArray[np.object_], NDArray[np.intp], NDArray[np.intp]]:
+        """All cells in one array that ends with an empty one, and each row's start and width."""
+        sheet, widths = self._sheet, _widths(self._sheet)
+        cells = sheet.separator.join([*sheet.rows, ""]).split(sheet.separator)
+        return np.fromiter(cells, object, len(cells)), np.cumsum(widths) - widths, widths
 
     @cached_property
     def _field(self) -> dict[str, int]:
@@ -243,10 +266,10 @@ def read_table(path: Path, *, optional_header: bool = False, expect: Collection[
         raise nothing
     names, start = find_header(sheet, optional=optional_header, expect=expect)
     body = _body(sheet, start, has_header=names is not None)
-    widths = [row.count(body.separator) + 1 for row in body.rows]
-    width = len(names) if names else max(widths, default=0)
-    for row, count in enumerate(widths):
-        if count > width and len(body.cells(row)) > width:
+    widths = _widths(body)
+    width = len(names) if names else int(widths.max(initial=0))
+    for row in np.flatnonzero(widths > width).tolist():
+        if len(body.cells(row)) > width:
             raise _wrong_width(body.place(row), len(body.cells(row)), width)
 
     given = names or [""] * width
@@ -260,20 +283,32 @@ def read_table(path: Path, *, optional_header: bool = False, expect: Collection[
     return Table(columns, names is not None, body, fields)
 
 
+def encode(cells: Sequence[str]) -> Coded:
+    """The distinct cells in order of appearance, and each cell's place among them."""
+    places: dict[str, int] = defaultdict(count().__next__)
+    codes = np.fromiter(map(places.__getitem__, cells), np.intp, len(cells))
+    return list(places), codes.astype(np.min_scalar_type(len(places)))
+
+
 def _body(sheet: Sheet, start: int, *, has_header: bool) -> Sheet:
     """The rows of data: no comments, and no copies of the header from joining files."""
     heading = sheet.rows[start - 1] if has_header and sheet.separator in sheet.rows[-1] else None
-    kept, copies = [], 0
-    for index in range(start, len(sheet.rows)):
-        row = sheet.rows[index]
-        if row == heading:
-            copies += 1
-        elif not (row.startswith("#") and _is_remark(sheet.cells(index))):
-            kept.append(index)
-    if copies:
+    rows, lines = sheet.rows[start:], sheet.lines[start:]
+    if heading in rows:
         note("repeated header", f"{sheet.path}: copies of the header below it were skipped.")
-    rows, lines = [sheet.rows[i] for i in kept], [sheet.lines[i] for i in kept]
+    skipped = {
+        index
+        for index, row in enumerate(rows)
+        if row == heading or (row[0] == "#" and _is_remark(sheet.cells(start + index)))
+    }
+    if skipped:
+        kept = [index for index in range(len(rows)) if index not in skipped]
+        rows, lines = [rows[i] for i in kept], [lines[i] for i in kept]
     return replace(sheet, rows=rows, lines=lines)
+
+
+def _widths(sheet: Sheet) -> NDArray[np.intp]:
+    return np.fromiter(map(str.count, sheet.rows, repeat(sheet.separator)), np.intp) + 1
 
 
 def _is_remark(cells: list[str]) -> bool:
@@ -288,9 +323,9 @@ def _empty_fields(sheet: Sheet, fields: set[int]) -> set[int]:
     return fields
 
 
-def _wrong_width(place: str, count: int, width: int) -> InputError:
+def _wrong_width(place: str, cells: int, width: int) -> InputError:
     return InputError(
-        f"{place}: the row has {count:,} cells, and the table {width:,} columns. Write n/a for "
+        f"{place}: the row has {cells:,} cells, and the table {width:,} columns. Write n/a for "
         "what is missing, and put quotation marks around cells that contain the delimiter.",
         topic="table layout",
     )

@@ -11,7 +11,7 @@ from voxlex.problems import InputError, note, some
 from voxlex_jobs.inputs.headers import name_key
 from voxlex_jobs.inputs.labels import STIMULUS_COLUMNS
 from voxlex_jobs.inputs.stimuli import COUNTERS, row_counters
-from voxlex_jobs.inputs.tables import Table
+from voxlex_jobs.inputs.tables import MISSING, Table
 
 _STEMS = (*STIMULUS_COLUMNS, "w", "term", "img", "")
 PAIR_COLUMNS = (
@@ -59,7 +59,7 @@ def find_layout(
         _require_long(table, rater)
     stimuli = stimuli or _stimulus_columns(table, free, words) or counters[:1]
     other = (*stimuli, *words, *map(table.find, COUNTERS[3:]))
-    numbers = [column for column in free if column not in other and any(table.text(column))]
+    numbers = [c for c in free if c not in other and set(table.coded(c)[0]).difference(MISSING)]
     codes = [] if table.has_header or not stimuli else _codes(table, stimuli, numbers)
     if rater is None:
         others = (column for column in (*words, *codes) if column not in stimuli)
@@ -99,7 +99,7 @@ def _stimulus_columns(table: Table, free: list[str], words: list[str]) -> list[s
     rated = table.find(*RATING_COLUMNS)
     # Stimuli may be numbered. Then they come before the ratings, or are all that is left.
     labels = words or ([c for c in free if c != rated] if rated else free[:-1])[:2]
-    sets = {column: set(table.cells(column)) for column in labels[:10]}
+    sets = {column: set(table.coded(column)[0]) for column in labels[:10]}
     pairs = sorted(combinations(sets, 2), key=lambda p: -len(sets[p[0]] & sets[p[1]]))
     overlap = bool(pairs) and bool(sets[pairs[0][0]] & sets[pairs[0][1]])
     if named and not (words and overlap):

@@ -1,5 +1,7 @@
 """From several raters to one score, and how well they agree. Arrays are (item, rater)."""
 
+from functools import cache
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -25,13 +27,26 @@ def trimmed_mean(ratings: NDArray[np.float64], *, trim: int = 1) -> NDArray[np.f
 
 def agreement(ratings: NDArray[np.float64]) -> float:
     """The mean over pairs of raters of Spearman's rho, on the items that both rated."""
-    from voxlex_jobs.stats.ranks import spearman
+    from voxlex_jobs.stats.ranks import rank, spearman
 
-    rated = (~np.isnan(ratings)).astype(np.float32)
-    pairs = np.argwhere(np.triu(rated.T @ rated >= MIN_SHARED, 1))
-    sample = pairs[:: len(pairs) // MAX_RATER_PAIRS + 1]
     columns = np.ascontiguousarray(ratings.T)
-    rho = np.array([spearman(columns[first], columns[second]) for first, second in sample])
+    rated = (~np.isnan(columns)).astype(np.float32)
+    shared = rated @ rated.T
+    pairs = np.argwhere(np.triu(shared >= MIN_SHARED, 1))
+
+    @cache
+    def scores(rater: int) -> NDArray[np.float64]:
+        ranks = rank(columns[rater][rated[rater] > 0])
+        ranks -= ranks.mean()
+        return np.asarray(ranks / (np.linalg.norm(ranks) or np.nan))
+
+    # Raters who judged the very same items need no ranking but their own.
+    rho = np.array([
+        scores(a) @ scores(b)
+        if shared[a, a] == shared[a, b] == shared[b, b]
+        else spearman(columns[a], columns[b])
+        for a, b in pairs[:: len(pairs) // MAX_RATER_PAIRS + 1]
+    ])  # fmt: skip
     return float(np.nanmean(rho)) if np.isfinite(rho).any() else np.nan
 
 

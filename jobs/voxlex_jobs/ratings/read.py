@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from unicodedata import normalize
 
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from voxlex.problems import InputError, note, some
 from voxlex_jobs.inputs.labels import common_spelling, fold, natural_sorted
 from voxlex_jobs.inputs.stimuli import require_finite
-from voxlex_jobs.inputs.tables import read_table
+from voxlex_jobs.inputs.tables import Coded, encode, read_table
 from voxlex_jobs.ratings.layout import HEADINGS, find_layout
 from voxlex_jobs.ratings.raters import trimmed_mean
 
@@ -20,6 +21,8 @@ MAX_RATERS = 5_000
 MAX_RATING_CELLS = 100_000_000
 
 Item = tuple[str, ...]
+#: The one or two columns of stimuli.
+Sides = list[list[str]]
 
 
 @dataclass(frozen=True)
@@ -60,17 +63,18 @@ def read_ratings(
         rating_columns=rating_columns,
         rater_column=rater_column,
     )
-    items = list(zip(*map(table.labels, layout.stimuli), strict=True))
-    _require_size(path, len(items), len(layout.ratings))
+    sides = list(map(table.labels, layout.stimuli))
+    _require_size(path, len(table), len(layout.ratings))
     raters = natural_sorted(layout.ratings)
     values = table.matrix(raters)
     require_finite(table, raters, values)
     if layout.rater:
-        who = _one_rater(items, table.labels(layout.rater))
-        items, raters, values = _by_rater(path, _one_spelling(path, items, who), who, values[:, 0])
+        who = _one_rater(sides, table.labels(layout.rater))
+        sides, raters, values = _by_rater(path, _one_spelling(path, sides, who), who, values[:, 0])
     else:
-        items = _one_spelling(path, items, [""] * len(items))
+        sides = _one_spelling(path, sides, [""] * len(table))
 
+    items = list(zip(*sides, strict=True))
     rated = ~np.isnan(values).all(axis=1)
     if not rated.any():
         raise InputError(f"{path} holds no ratings. Check the file.", topic="no rows")
@@ -95,25 +99,29 @@ def shared_items(
     return items, first, second
 
 
-def _one_rater(items: list[Item], raters: list[str]) -> list[str]:
+def _in_several_spellings(labels: set[str]) -> bool:
+    return len(set(map(fold, labels))) < len(labels)
+
+
+def _one_rater(sides: Sides, raters: list[str]) -> list[str]:
     """`R1` and `r1` are one rater, unless both judged some item."""
-    if not common_spelling([rater] for rater in set(raters)):
+    if not _in_several_spellings(set(raters)):
         return raters
     judges: dict[Item, list[str]] = defaultdict(list)
-    for item, rater in zip(items, raters, strict=True):
-        judges[item].append(rater)
+    for rater, *item in zip(raters, *sides, strict=True):
+        judges[tuple(item)].append(rater)
     spelling = common_spelling(judges.values())
     return [spelling.get(rater, rater) for rater in raters]
 
 
-def _one_spelling(path: Path, items: list[Item], raters: list[str]) -> list[Item]:
+def _one_spelling(path: Path, sides: Sides, raters: list[str]) -> Sides:
     """`Ant` and `ant` are one stimulus, unless raters judged both in the same place."""
-    labels = [label for item in items for label in item]
-    if not common_spelling([label] for label in set(labels)):
-        return items
+    if not _in_several_spellings(set().union(*sides)):
+        return sides
+    labels = list(chain(*sides))
     seen: dict[tuple[str, Item], Item] = {}
     told_apart: dict[str, set[str]] = defaultdict(set)
-    for rater, typed in zip(raters, items, strict=True):
+    for rater, *typed in zip(raters, *sides, strict=True):
         item = tuple(normalize("NFC", label) for label in typed)
         other = seen.setdefault((rater, tuple(map(fold, item))), item)
         for one, another in (*zip(item, other, strict=True), (item[0], item[-1])):
@@ -132,29 +140,36 @@ def _one_spelling(path: Path, items: list[Item], raters: list[str]) -> list[Item
     if spelling:
         changes = some(f"{old!r} as {new!r}" for old, new in sorted(spelling.items()))
         note("spelling", f"{path}: read {changes}.")
-    return [tuple(spelling.get(label, label) for label in item) for item in items]
+    return [[spelling.get(label, label) for label in side] for side in sides]
 
 
 def _by_rater(
-    path: Path, items: list[Item], raters: list[str], values: NDArray[np.float64]
-) -> tuple[list[Item], list[str], NDArray[np.float64]]:
-    typed = {item: n for n, item in enumerate(dict.fromkeys(items))}
-    labels = natural_sorted(set().union(*typed))
-    rank = {label: n for n, label in enumerate(labels)}
-    codes = np.sort([[rank[label] for label in item] for item in typed], axis=1)
-    distinct, places = np.unique(codes, axis=0, return_inverse=True)
-    rows = places.ravel()[[typed[item] for item in items]]
-    column = {rater: n for n, rater in enumerate(natural_sorted(set(raters)))}
-    _require_size(path, len(distinct), len(column))
-    cells = rows * len(column) + [column[rater] for rater in raters]
-    given, size = ~np.isnan(values), len(distinct) * len(column)
+    path: Path, sides: Sides, raters: list[str], values: NDArray[np.float64]
+) -> tuple[Sides, list[str], NDArray[np.float64]]:
+    """From a row for each rating to a row for each item, and a column for each rater."""
+    labels, codes = _ranked(list(chain(*sides)))
+    shape, either_way = [len(labels)] * len(sides), np.sort(codes.reshape(len(sides), -1), axis=0)
+    distinct, rows = np.unique(np.ravel_multi_index(tuple(either_way), shape), return_inverse=True)
+    names, columns = _ranked(raters)
+    _require_size(path, len(distinct), len(names))
+    cells = rows * len(names) + columns
+    given, size = ~np.isnan(values), len(distinct) * len(names)
     total = np.bincount(cells[given], values[given], minlength=size)
     count = np.bincount(cells[given], minlength=size)
     if count.max() > 1:
         note("repeated ratings", f"{path}: a rater's repeated ratings of one item were averaged.")
     with np.errstate(invalid="ignore"):
         means = (total / count).reshape(len(distinct), -1)
-    return [tuple(labels[n] for n in item) for item in distinct], list(column), means
+    sides = [[labels[n] for n in side.tolist()] for side in np.unravel_index(distinct, shape)]
+    return sides, names, means
+
+
+def _ranked(cells: list[str]) -> Coded:
+    """`encode`, with the labels in natural order."""
+    distinct, codes = encode(cells)
+    labels = natural_sorted(distinct)
+    rank = {label: n for n, label in enumerate(labels)}
+    return labels, np.array([rank[label] for label in distinct])[codes]
 
 
 def _require_size(path: Path, items: int, raters: int) -> None:
