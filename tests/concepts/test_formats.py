@@ -169,3 +169,13 @@ def test_published_counts(shared):
             assert len(lattice.covers) == int(row["cover_edges"]), row
         if row["canonical_basis"]:
             assert len(lattice.implications()[0]) == int(row["canonical_basis"]), row
+
+
+def test_a_list_needs_rows_and_reports_labels_that_differ_only_in_case(tmp_path):
+    path = tmp_path / "list.csv"
+    path.write_text("object,attribute\n")
+    with pytest.raises(InputError, match="no rows"):
+        read_context(path)
+    path.write_text("object,attribute\nduck,flies\nDuck,swims\n")
+    with pytest.warns(UserWarning, match="spells duck in several ways"):
+        assert read_context(path).objects == ["duck", "Duck"]

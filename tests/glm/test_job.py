@@ -101,6 +101,13 @@ def test_responses_are_per_unit_of_modulation_however_small(dataset, run):
     assert "modulation of 0, and are NaN: flat" in notes(workspace, "betas")
 
 
+@pytest.mark.parametrize("contrasts", ["face - cat", ["face - cat"]])
+def test_a_bare_contrast_is_its_own_name(dataset, run, contrasts):
+    dataset.run()
+    found = run(dataset.fit(contrasts=contrasts)).open("betas")
+    assert found.contrast.values.tolist() == ["face - cat"]
+
+
 def test_labels_stay_as_typed(dataset, run):
     labels = ["01", "1", "None", "null", "NA", "nan", "constant"]
     dataset.run(events=[(3 + 13 * n, 2, label) for n, label in enumerate(labels)])

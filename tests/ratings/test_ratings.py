@@ -86,6 +86,7 @@ def test_neither_order_nor_a_pairs_direction_matters(tmp_path_factory, rows, col
         ("stimulus,r1,r2\n01,0,2\n02,2,2\n", [("01",), ("02",)]),
         ("subject,stimulus,rating\n1,01,0\n2,01,2\n1,02,2\n2,02,n/a\n", [("01",), ("02",)]),
         ("01,02,1\n01,03,2\n02,03,n/a\n", [("01", "02"), ("01", "03")]),
+        ("a,b,r\n01,x,1\n1,y,2\n", [("01", "x"), ("1", "y")]),
         ("stimulus_a,stimulus_b,x\n1,2,1\n1,3,2\n", [("1", "2"), ("1", "3")]),
     ],
 )
@@ -114,6 +115,8 @@ def test_what_could_be_misread_is_refused(read):
         read("ant,bee,7.5,1.2\nant,cup,1.5,0.8\n")
     with pytest.raises(InputError, match="no column 'word1'"):
         read("word2,rating\nant,1\nbee,2\n")
+    with pytest.raises(InputError, match=r"'x' is not a number.*`stimulus_columns`"):
+        read("p,q,r\n01,y,1\n1,z,2\nx,w,3\n")
     with pytest.raises(InputError, match="Transpose it"):
         read("participant,ant,bee,cup\np1,1,2,3\np2,2,3,4\n")
     with pytest.raises(InputError, match=r"read\.rdms"):
@@ -140,6 +143,14 @@ def test_distances_must_be_declared(run, tmp_path):
     with pytest.raises(InputError, match='scale = "distance"'):
         run({"r": step})
     assert run({"r": step | {"scale": "distance"}}).open("r").attrs["scale"] == "distance"
+
+
+def test_the_faults_of_ratings_and_of_their_anchors_are_listed_together(run, tmp_path):
+    (tmp_path / "r.csv").write_text("word1,word2,distance\na,b,1\n")
+    (tmp_path / "a.csv").write_text("word1,word2,rating\na,b,1\na,c,inf\n")
+    files = {"file": str(tmp_path / "r.csv"), "anchors": str(tmp_path / "a.csv")}
+    with pytest.raises(InputError, match=r"infinite.*\n.*similarities by default"):
+        run({"r": {"job": "read.ratings", **files}})
 
 
 def test_statistics_agree_with_scipy_and_pandas():

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from voxlex.problems import InputError, note, some
-from voxlex_jobs.inputs.labels import fold, natural_sorted, repeated
+from voxlex_jobs.inputs.labels import natural_sorted
 from voxlex_jobs.inputs.tables import Table, read_table
 
 #: The most pairs of an event and a volume that its response reaches. The Endres design has 1,700.
@@ -102,12 +102,7 @@ def read_events(
     if not named.all():
         lines = some(table.line(row) for row in np.flatnonzero(~named).tolist())
         note("events without a condition", f"{path}: not modelled, on line {lines}.")
-    if twins := repeated(map(fold, natural_sorted(set(filter(None, labels))))):
-        note(
-            "spelling",
-            f"{path} spells {some(twins)} in several ways, and each is a condition of its own. "
-            "If they are one, spell them alike.",
-        )
+    table.note_spellings(column)
     timed = named & np.isfinite(onsets) & np.isfinite(durations)
     if volumes and tr and timed.any():
         _check_times(path, onsets[timed], durations[timed], volumes, tr)

@@ -28,6 +28,8 @@ def read_context(path: Path) -> Context:
     if format_of(path) == ".dat":
         return _read_fimi(path)
     table = read_table(path, expect=("object", "attribute", "present", "stimulus"))
+    if not len(table):
+        raise _malformed(path, "the table has no rows. Add one for each object.")
     return _from_list(table) if table.find("object") and table.find("attribute") else _cross(table)
 
 
@@ -173,8 +175,6 @@ def _marks(table: Table, column: str) -> NDArray[np.bool_]:
 
 def _cross(table: Table) -> Context:
     """Objects in rows and attributes in columns."""
-    if not len(table):
-        raise _malformed(table.path, "the table has no rows. Add one for each object.")
     # An attribute may itself be called "object", as beside "animal" and "plant".
     likely = filter(None, (table.find("object"), table.find("stimulus"), *table.columns))
     names = next((column for column in likely if not _is_marks(table, column)), None)
@@ -193,7 +193,9 @@ def _cross(table: Table) -> Context:
 
 def _from_list(table: Table) -> Context:
     """A row for each object and attribute, as a context's own table has."""
-    sides = [table.labels(table.require(name)) for name in ("object", "attribute")]
+    for name in ("object", "attribute"):
+        table.labels(name)  # Refuses a missing one.
+        table.note_spellings(name)
     (objects, rows), (attributes, columns) = map(table.coded, ("object", "attribute"))
     _require_size(table.path, len(objects), len(attributes))
     column = table.find("present")
@@ -211,7 +213,7 @@ def _from_list(table: Table) -> Context:
     for row in np.flatnonzero(present.flat[cells] != marks)[:1]:
         raise _malformed(
             table.place(row),
-            f"an earlier row says the opposite of {sides[0][row]!r} and {sides[1][row]!r}. Keep "
-            "the rows of one subject and region.",
+            f"an earlier row says the opposite of {objects[rows[row]]!r} and "
+            f"{attributes[columns[row]]!r}. Keep the rows of one subject and region.",
         )
     return Context(objects, attributes, present)

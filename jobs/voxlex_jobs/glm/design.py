@@ -65,11 +65,6 @@ class Design:
         unseen = (weights[:, ~self.seen] != 0).any(axis=1)
         return np.where((aliased | unseen)[:, None], np.nan, scaled @ inverse)
 
-    @property
-    def estimable(self) -> NDArray[np.bool_]:
-        """(condition,): which conditions have a beta."""
-        return np.asarray(~np.isnan(self.readout(np.eye(self.conditions))).any(axis=1))
-
     @cached_property
     def _factors(self) -> tuple[NDArray[np.float64], ...]:
         # The nuisance columns go first, so that a dependence among them touches no condition.

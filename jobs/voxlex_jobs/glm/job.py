@@ -1,9 +1,9 @@
 """The `glm` job."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator
 
 from voxlex.job import Cost, Facts, Job, Output, Unit
 from voxlex.parameters import Takes
@@ -19,6 +19,20 @@ from voxlex_jobs.inputs.labels import fold, natural_sorted
 from voxlex_jobs.patterns.kind import pattern_facts
 
 Expression = Annotated[str, Field(min_length=1, max_length=20_000)]
+
+
+def _named(value: Any) -> Any:
+    """A contrast that is given no name goes by its expression."""
+    texts = [value] if isinstance(value, str) else value
+    bare = isinstance(texts, list) and all(isinstance(text, str) for text in texts)
+    return {text: text for text in texts} if bare else value
+
+
+Contrasts = Annotated[
+    dict[str, Expression],
+    Field(max_length=1000),
+    BeforeValidator(_named, json_schema_input_type=dict[str, str] | list[str] | str),
+]
 
 
 class Glm(Job):
@@ -52,9 +66,10 @@ class Glm(Job):
     """Conditions that are modelled but are not stimuli, such as targets. Globs are allowed."""
     ignore_conditions: Labels = Field(default_factory=list)
     """Conditions that are not modelled at all, such as rest. Globs are allowed."""
-    contrasts: dict[str, Expression] = Field(default_factory=dict, max_length=1000)
+    contrasts: Contrasts = Field(default_factory=dict)
     """Names for sums of conditions: { faces = "face - house", living = "(face + cat)/2 - shoe" }.
-    Each gives a subject `effect` and `t` maps over all runs, which `group` takes."""
+    Each gives a subject `effect` and `t` maps over all runs, which `group` takes. An expression
+    alone, or a list of them, serves as its own name."""
     scaling: Literal["auto", "percent", "none"] = "auto"
     """Percent of each voxel's mean, or the images' own units. "auto" is percent unless a run is
     already centred."""

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from voxlex.problems import InputError, note, some, suggest
 from voxlex_jobs.inputs.headers import find_header, name_key
-from voxlex_jobs.inputs.labels import repeated
+from voxlex_jobs.inputs.labels import fold, repeated
 from voxlex_jobs.inputs.numbers import decimal_marks, is_ambiguous, is_number, is_text, to_number
 from voxlex_jobs.inputs.sheets import Sheet, read_sheet
 
@@ -132,6 +132,16 @@ class Table:
         """The first rows."""
         sheet = self._sheet
         return replace(self, _sheet=replace(sheet, rows=sheet.rows[:rows]))
+
+    def note_spellings(self, column: str) -> None:
+        """Report labels that differ only in case or Unicode form, since they are kept apart."""
+        labels = (cell for cell in self.coded(column)[0] if cell not in MISSING)
+        if twins := sorted(repeated(map(fold, labels))):
+            note(
+                "spelling",
+                f"{self.path} spells {some(twins)} in several ways in the column {column!r}, and "
+                "they were kept apart. If they are one, spell them alike.",
+            )
 
     def is_numeric(self, column: str) -> bool:
         """Whether a column holds numbers, and beside them only missing values."""

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from voxlex.job import Facts, Job, Output, Unit
 from voxlex.parameters import File
-from voxlex.problems import InputError, note, some
+from voxlex.problems import Faults, InputError, note, some
 from voxlex_jobs.inputs.labels import natural_sorted
 from voxlex_jobs.ratings.raters import agreement, agreement_with_rest, trimmed_mean
 from voxlex_jobs.ratings.read import Ratings, read_ratings, shared_items
@@ -42,20 +42,15 @@ class ReadRatings(Job):
     """The column that names the rater."""
 
     def check(self, unit: Unit) -> Facts:
-        ratings = self._read()
-        column = ratings.columns[0]
-        if _UNLIKE.search(column) and "scale" not in self.model_fields_set:
-            raise InputError(
-                f"{self.file} has the column {column!r}, but ratings are similarities by default, "
-                'which would reverse every result. Say which they are: `scale = "distance"`.',
-                topic="scale",
-            )
-        if self.anchors and (count := len(self._anchored(ratings)["anchor"])) < 3:
-            raise InputError(
-                f"{self.anchors} shares {count} items with {self.file}, and a correlation needs "
-                "at least 3. Give a set that has your anchor pairs, or remove `anchors`.",
-                topic="no shared stimuli",
-            )
+        faults = Faults()
+        ratings = faults.attempt(self._read)
+        anchors = faults.attempt(read_ratings, self.anchors) if self.anchors else None
+        if ratings:
+            faults.attempt(self._require_scale, ratings.columns[0])
+        if ratings and anchors:
+            faults.attempt(self._anchored, ratings, anchors)
+        faults.raise_any()
+        assert ratings
         stimuli = natural_sorted({label for item in ratings.items for label in item})
         return {
             "stimuli": stimuli,
@@ -88,7 +83,7 @@ class ReadRatings(Job):
         if self.anchors:
             from voxlex_jobs.stats.ranks import spearman
 
-            tables["anchors"] = both = self._anchored(ratings)
+            tables["anchors"] = both = self._anchored(ratings, read_ratings(self.anchors))
             sign = 1 if self.scale == "similarity" else -1
             metrics["anchor_pairs"] = len(both["anchor"])
             metrics["anchor_rho"] = sign * spearman(both["rating"], both["anchor"])
@@ -120,9 +115,22 @@ class ReadRatings(Job):
         counts = np.count_nonzero(~np.isnan(ratings.values), axis=0)
         return {"rater": ratings.raters, "n_rated": counts, "rho_others": rho}
 
-    def _anchored(self, ratings: Ratings) -> dict[str, Any]:
-        assert self.anchors is not None
-        items, ours, theirs = shared_items(ratings, read_ratings(self.anchors), trim=self.trim)
+    def _require_scale(self, column: str) -> None:
+        if _UNLIKE.search(column) and "scale" not in self.model_fields_set:
+            raise InputError(
+                f"{self.file} has the column {column!r}, but ratings are similarities by default, "
+                'which would reverse every result. Say which they are: `scale = "distance"`.',
+                topic="scale",
+            )
+
+    def _anchored(self, ratings: Ratings, anchors: Ratings) -> dict[str, Any]:
+        items, ours, theirs = shared_items(ratings, anchors, trim=self.trim)
+        if len(items) < 3:
+            raise InputError(
+                f"{self.anchors} shares {len(items)} items with {self.file}, and a correlation "
+                "needs at least 3. Give a set that has your anchor pairs, or remove `anchors`.",
+                topic="no shared stimuli",
+            )
         return {**_label_columns(items), "rating": ours, "anchor": theirs}
 
 

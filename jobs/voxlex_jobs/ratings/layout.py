@@ -91,7 +91,7 @@ def _stimulus_columns(table: Table, free: list[str], words: list[str]) -> list[s
     for names in PAIR_COLUMNS:
         pair = [found for name in names if (found := table.find(name)) in free and found]
         # Raters can be called A and B too.
-        if len(pair) == 2 and (not words or pair[0] in words or len(names[0]) > 2):
+        if len(pair) == 2 and (not words or set(pair) & set(words) or len(names[0]) > 2):
             return pair
         if len(pair) == 1 and pair == words and names[0].endswith("1"):
             table.require(names[table.find(names[0]) is not None])  # Half a pair is refused.
@@ -146,7 +146,11 @@ def _rating_columns(
     numbered = len(stems) == 1 and (table.has_header or len(numbers) > 2)
     if not numbered and (long or any(_STATISTIC.search(column.lower()) for column in numbers)):
         raise _unclear(table, numbers)
-    values = table.matrix(numbers)
+    try:
+        values = table.matrix(numbers)
+    except InputError as error:
+        remedy = "If that column holds no ratings, set `stimulus_columns` and `rating_columns`."
+        raise InputError(f"{error} {remedy}", topic=error.topic) from None
     whole = np.array_equal(values, np.rint(values), equal_nan=True)
     if numbered or whole or (len(stimuli) == 2 and len(numbers) > 2):
         if not numbered:
