@@ -130,3 +130,15 @@ def test_the_study_of_real_nouns(run, shared):
     assert order["k"].tolist() == [2, 3, 4, 5, 6, 7, 8]
     assert order["chosen"].sum() == 1 and (order["p"] < 0.01).all()
     assert len(workspace.table("lattice")) == workspace.metrics("lattice")["concepts"].item()
+
+
+def test_nmf_takes_more_attributes_than_a_fold_has_patterns(run, tmp_path):
+    responses = SMALL.draw(0)[1][:2]
+    workspace = run(read(tmp_path, responses) | learn("nmf", attributes=26))
+    assert cells(workspace.table("context")).shape == (24, 26)
+
+
+def test_a_choice_of_counts_may_list_zero(run, tmp_path):
+    steps = read(tmp_path, SMALL.draw(0)[1])
+    run(steps | learn("pca", attributes=[1, 2]))
+    assert run(steps | learn("pca", attributes=[0, 1, 2])).last.computed == 0

@@ -68,7 +68,8 @@ def _principal(rows: Floats, count: int) -> tuple[Floats, Floats]:
 def _non_negative(rows: Floats, count: int) -> tuple[Floats, Floats]:
     from sklearn.decomposition import NMF
 
-    model = NMF(count, init="nndsvda", tol=0, max_iter=200, random_state=0)
+    # A fold has fewer patterns than the whole data, and its further attributes stay empty.
+    model = NMF(min(count, *rows.shape), init="nndsvda", tol=0, max_iter=200, random_state=0)
     # Betas can be negative. Clipping would lose them, so each voxel is raised by its minimum.
     return model.fit_transform(rows - rows.min(axis=0)), model.components_
 

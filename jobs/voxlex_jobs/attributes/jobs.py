@@ -31,6 +31,9 @@ MAX_VALUES = 500_000_000
 def _counts(most: int) -> Any:
     def validate(value: Any) -> list[int]:
         counts = list(value) if isinstance(value, list | tuple | range) else [value]
+        # Every choice among counts includes 0, so it may be listed.
+        if len(others := [n for n in counts if n != 0]) > 1:
+            counts = others
         if not 0 < len(counts) <= 100 or not all(type(n) is int and 0 < n <= most for n in counts):
             raise ValueError(f"must be a whole number from 1 to {most:,}, or a list of them")
         return sorted(set(counts))
