@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -222,3 +224,9 @@ def test_one_run_defaults_to_its_own_patterns():
 def test_refusals_name_the_remedy(runs, options, message):
     with pytest.raises(InputError, match=message):
         rdm(responses(runs=runs), **options)
+
+
+def test_crossnobis_of_no_voxels_is_nan_without_a_warning():
+    with warnings.catch_warnings(action="error"):
+        distances = crossnobis.crossnobis(np.empty((3, 4, 0)), [np.arange(0)] * 3)
+    assert np.isnan(distances).all()

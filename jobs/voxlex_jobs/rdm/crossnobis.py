@@ -55,7 +55,7 @@ def split(response: Floats, run: int) -> Fold:
     present, train = measured(residuals), run_mean(residuals)
     seen = present.any(axis=0)
     repeated = present.sum() > seen.sum()
-    residuals -= train if repeated else train[seen].mean(axis=0)
+    residuals -= train if repeated else train[seen].sum(axis=0) / max(seen.sum(), 1)
     residuals = residuals.reshape(present.size, -1) if present.all() else residuals[present]
     freedom = int(present.sum() - (seen.sum() if repeated else 1))
     squares = np.einsum("nv,nv->v", residuals, residuals)
