@@ -44,7 +44,8 @@ def map_names(results: Results) -> list[str]:
     if not names:
         raise InputError(
             f"Step {results.step!r} has responses to stimuli, but no maps to test. Give a glm "
-            'step contrasts, as in contrasts = ["face - house"], or add a searchlight step.',
+            'step contrasts, as in contrasts = { faces = "face - house" }, or add a searchlight '
+            "step.",
             topic="no maps",
         )
     return names
