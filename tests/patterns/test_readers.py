@@ -13,6 +13,7 @@ from scipy.io import savemat
 
 from patterns.mitchell_files import write_mitchell
 from voxlex.problems import InputError, UnreadableError, collect_notes
+from voxlex.summary import RunError
 from voxlex_jobs.inputs.grids import Grid
 from voxlex_jobs.patterns.read_betas import Beta, ReadBetas, read_beta_table, read_betas
 from voxlex_jobs.patterns.read_mitchell import ReadMitchell, read_responses, read_trials
@@ -212,3 +213,17 @@ def test_remarks_and_a_row_of_totals_are_skipped_but_a_stimulus_called_total_is_
         assert read_pattern_table(path)[:2] == (["a", "b"], ["v1", "v2"]) and len(notes) == 2
         path.write_text(rows + "total,0,,1")
         assert read_pattern_table(path)[0] == ["a", "b", "total"]
+
+
+@pytest.mark.parametrize(
+    "content", [b"\xd7\xb3\0", b"junk", b"stimulus\ta\tb\tc\na\t0\t1\t2\nb\t1\t0\t3\nc\t2"]
+)
+@pytest.mark.parametrize("job", ["read.patterns", "read.rdms", "read.mitchell"])
+def test_a_corrupt_file_fails_its_own_subject_only(run, tmp_path, job, content):
+    path = tmp_path / ("data-science-P1.mat" if job == "read.mitchell" else "sub-01.tsv")
+    path.write_bytes(content)
+    (tmp_path / "other.tsv").write_text("stimulus\tx\ty\na\t1\t2\nb\t3\t4\n")
+    other = {"job": "read.features", "file": str(tmp_path / "other.tsv")}
+    with pytest.raises(RunError, match=path.name) as caught:
+        run({"read": {"job": job, "files": str(path)}, "other": other})
+    assert (caught.value.summary.computed, caught.value.summary.failed) == (1, 1)

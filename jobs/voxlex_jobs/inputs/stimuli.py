@@ -1,13 +1,14 @@
 """Tables with one row per stimulus: which column names it, and which hold its values."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from voxlex.problems import InputError, note, some
+from voxlex.problems import InputError, UnreadableError, note, some
 from voxlex_jobs.inputs.labels import STIMULUS_COLUMNS, natural_key, natural_sorted
 from voxlex_jobs.inputs.numbers import is_number, is_text
 from voxlex_jobs.inputs.tables import Table, read_table
@@ -18,6 +19,18 @@ MAX_STIMULI = 20_000
 COUNTERS = ("column 1", "unnamed: 0", "...1", "index", "id", "row", "trial", "pair", "pair_id")
 
 _SUMMARIES = ("total", "grand total", "sum", "mean", "average")
+
+
+@contextmanager
+def subjects_own() -> Iterator[None]:
+    """Around reading one subject's table. If it is no table at all, as when it is cut short or
+    overwritten, that subject fails and the others finish."""
+    try:
+        yield
+    except InputError as error:
+        if error.topic in ("not UTF-8", "table layout"):
+            raise UnreadableError(str(error), topic=error.topic) from None
+        raise
 
 
 def read_stimulus_table(

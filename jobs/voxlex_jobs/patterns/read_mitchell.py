@@ -165,7 +165,9 @@ def _require_bounded(path: Path, *, responses: bool) -> None:
         header, room = stream.read(128), expansion_limit(path, MAX_MAT_BYTES)
         order = {b"\0\1IM": "<", b"\1\0MI": ">"}.get(header[124:])
         if order is None:
-            raise _unlike(path, "it is not a MAT file of version 5 to 7 (in MATLAB, save -v7)")
+            raise damaged(
+                path, "it is not a MAT file of version 5 to 7, as MATLAB's save -v7 writes"
+            )
         while len(tag := stream.read(8)) == 8:
             kind, left = struct.unpack(f"{order}II", tag)
             inflater = isal_zlib.decompressobj() if kind == 15 else None

@@ -16,6 +16,7 @@ from voxlex_jobs.inputs.stimuli import (
     require_few_stimuli,
     sorted_columns,
     sorted_stimuli,
+    subjects_own,
 )
 from voxlex_jobs.patterns.kind import pattern_facts, patterns_output
 
@@ -38,7 +39,8 @@ class ReadPatterns(Job):
             yield found if isinstance(found, InputError) else self.unit(found[0], files=[found[1]])
 
     def check(self, unit: Unit) -> Facts:
-        stimuli, voxels, response = read_pattern_table(self.files[0])
+        with subjects_own():
+            stimuli, voxels, response = read_pattern_table(self.files[0])
         kept = [stimuli[row] for row in np.flatnonzero(np.isfinite(response).any(axis=1))]
         return pattern_facts(stimuli=kept, voxels=len(voxels))
 

@@ -17,6 +17,7 @@ from voxlex_jobs.inputs.stimuli import (
     read_stimulus_table,
     require_few_stimuli,
     require_finite,
+    subjects_own,
 )
 from voxlex_jobs.patterns.categories import read_categories
 from voxlex_jobs.rdm.kind import rdm_facts, rdms_output
@@ -45,7 +46,8 @@ class ReadRdms(Job):
             yield found if isinstance(found, InputError) else self.unit(found[0], files=[found[1]])
 
     def check(self, unit: Unit) -> Facts:
-        stimuli, distance = read_rdm(self.files[0], scale=self.scale)
+        with subjects_own():
+            stimuli, distance = read_rdm(self.files[0], scale=self.scale)
         if self.categories:
             read_categories(self.categories, stimuli)
         gaps = int(np.isnan(distance).sum()) // 2
