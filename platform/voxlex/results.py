@@ -237,10 +237,13 @@ class Results:
         for name, rows in self.rows().items():
             stored = next(t[name] for result in self if name in (t := result.manifest["tables"]))
             frame = pd.DataFrame(rows) if rows else pd.DataFrame(columns=list(stored))
-            # JSON has no NaN, so a column of nothing else comes back without a type.
-            empty = [title for title in frame if frame[title].isna().all()]
-            frames[name] = frame.astype(dict.fromkeys(empty, float))
+            frames[name] = missing_as_nan(frame)
         return frames
+
+
+def missing_as_nan(frame: "pd.DataFrame") -> "pd.DataFrame":
+    """JSON and SQL have no NaN, so a column of nothing else comes back without a type."""
+    return frame.astype({title: float for title in frame if frame[title].isna().all()})
 
 
 def describe(labels: Mapping[str, Label]) -> str:

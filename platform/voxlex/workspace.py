@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from voxlex import sweeps
 from voxlex.problems import InputError
-from voxlex.results import Results, Wanted, describe
+from voxlex.results import Results, Wanted, describe, missing_as_nan
 from voxlex_catalog.errors import WorkspaceError
 from voxlex_catalog.layout import is_workspace
 from voxlex_catalog.runs import RunLog, run_names
@@ -223,7 +223,7 @@ class Workspace:
         from voxlex_catalog.lookup import find_step, step_metrics
 
         index = self.index()
-        return _frame(step_metrics(index, find_step(index, step)))
+        return missing_as_nan(_frame(step_metrics(index, find_step(index, step))))
 
     def query(self, sql: str) -> "pd.DataFrame":
         """Read-only SQL over the catalog. docs/catalog.md lists the tables and views."""

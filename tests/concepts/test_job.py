@@ -71,6 +71,7 @@ def test_many_tasks_and_chunks_equal_the_plain_function(run, tmp_path, monkeypat
     np.testing.assert_array_equal(stored["support"], plain.supports)
     np.testing.assert_array_equal(stored["stability"], plain.stability)
     if "covers" in options:
+        assert np.isnan(workspace.metrics("lattice")["edges"]).all()
         assert "upper" not in stored
     else:
         np.testing.assert_array_equal(
