@@ -84,10 +84,19 @@ def _single(value: Any, info: ValidationInfo, *, folder: bool) -> Path:
     return paths[0]
 
 
-def _files(value: Any, info: ValidationInfo) -> list[Path]:
+def _all_matches(value: Any, info: ValidationInfo) -> list[Path]:
     patterns = value if isinstance(value, list | tuple) else [value]
-    paths = dict.fromkeys(path for pattern in patterns for path in _matches(pattern, info))
-    if not (files := [path for path in paths if not path.is_dir()]):
+    return list(dict.fromkeys(path for pattern in patterns for path in _matches(pattern, info)))
+
+
+def _entries(value: Any, info: ValidationInfo) -> Path | list[Path]:
+    if not (paths := _all_matches(value, info)):
+        raise ValueError("must name a folder or files")
+    return paths[0] if len(paths) == 1 and paths[0].is_dir() else paths
+
+
+def _files(value: Any, info: ValidationInfo) -> list[Path]:
+    if not (files := [path for path in _all_matches(value, info) if not path.is_dir()]):
         raise ValueError('must match files; for those in a folder, write "FOLDER/*"')
     return files
 
@@ -109,6 +118,15 @@ Files = Annotated[
 #: A folder is in no key: `plan` lists the files that each unit reads from it.
 Folder = Annotated[
     Path, PlainValidator(lambda v, i: _single(v, i, folder=True)), _path_type("folder")
+]
+
+#: A folder, or a glob or list of the files and subfolders that count.
+FolderOrEntries = Annotated[
+    Path | list[Path],
+    PlainValidator(_entries),
+    WithJsonSchema(
+        {"type": ["string", "array"], "items": {"type": "string"}, "format": "folder or files"}
+    ),
 ]
 
 

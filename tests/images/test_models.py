@@ -174,3 +174,14 @@ def test_the_objects92_study_runs_unchanged(run, shared):
     models = [("EVC", "gabor"), ("IT", "gabor"), ("EVC", "bovw"), ("IT", "bovw")]
     # The figures in docs/image-models.md.
     np.testing.assert_allclose(table.rho[models], [0.19, 0.23, 0.49, 0.34], atol=0.02)
+
+
+def test_a_glob_chooses_among_pictures_and_subfolders(run, tmp_path):
+    names = ("a.png", "b.png", "c/1.png", "c/2.png", "x.png")
+    folder = save(tmp_path / "pictures", {name: texture(n) for n, name in enumerate(names)})
+    given = {"folder": folder, "glob": f"{folder}/[abc]*"}
+    workspace = run({name: {"job": "gabor", "images": images} for name, images in given.items()})
+    whole, part = (workspace.open(name)["features"] for name in given)
+    assert part.stimulus.values.tolist() == ["a", "b", "c"]
+    np.testing.assert_allclose(pdist(part), pdist(whole[:3]), rtol=1e-4)
+    assert workspace.reproduce("glob")[0].identical

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from voxlex.job import Cost, Facts, Job, Output, Unit
-from voxlex.parameters import Folder
+from voxlex.parameters import FolderOrEntries
 from voxlex.problems import InputError, note, some
 from voxlex.tasks import Tasks
 from voxlex_jobs.citations import RUAN
@@ -32,9 +32,10 @@ class PictureJob(Job):
 
     gives = "features"
 
-    images: Folder
+    images: FolderOrEntries
     """A folder with one picture per stimulus, named after it (`bear.png`), or one subfolder of
-    pictures per stimulus (`bear/*.jpg`). A stimulus's features are the mean over its pictures."""
+    pictures per stimulus (`bear/*.jpg`); or a glob of such pictures or subfolders. A stimulus's
+    features are the mean over its pictures."""
 
     def plan(self) -> Iterator[Unit]:
         found = find_pictures(self.images).items()

@@ -1,7 +1,8 @@
 """Finding the stimuli's pictures in a folder, and reading them safely in grey."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from os.path import commonpath
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -27,11 +28,18 @@ _CLUTTER = ("thumbs.db", "desktop.ini", "__macosx")
 _BACKGROUND = 128
 
 
-def find_pictures(folder: Path) -> dict[str, list[Path]]:
-    """Each stimulus's pictures: the one named after it, or all in the subfolder named after it."""
+def find_pictures(images: Path | Sequence[Path]) -> dict[str, list[Path]]:
+    """Each stimulus's pictures: the one named after it, or all in the subfolder named after it.
+
+    `images` is their folder, or those of its entries that count.
+    """
+    if isinstance(images, Path):
+        folder, entries = images, list(images.iterdir())
+    else:
+        folder, entries = Path(commonpath([path.parent for path in images])), list(images)
     found: list[tuple[str, list[Path]]] = []
     skipped = []
-    for entry in filter(_is_visible, folder.iterdir()):
+    for entry in filter(_is_visible, entries):
         paths = list(_files_in(entry))
         pictures = [path for path in paths if path.suffix.lower() in EXTENSIONS]
         skipped += [path for path in paths if path.suffix.lower() not in EXTENSIONS]
