@@ -1,9 +1,11 @@
 import re
 import shlex
+from itertools import combinations
 
 import numpy as np
 import pytest
 
+from patterns import files
 from voxlex.problems import InputError
 from voxlex_jobs.embeddings.vectors import WordVectors
 from voxlex_jobs.embeddings.word2vec import word2vec
@@ -102,3 +104,49 @@ def test_version_1_of_jnnse(run, study):
     assert result.input("text").one().labels["beta"] == 0
     assert (result.read("vectors").min(), result.read("constrained").sum()) == (0, 12)
     assert result.metrics["objective"] == pytest.approx(9.052, rel=0.01)
+
+
+def test_an_empty_region_is_reported_and_the_others_go_on(run, tmp_path):
+    words = files.names("s", 10)
+    (tmp_path / "text.txt").write_text(" ".join(np.random.default_rng(0).choice(words, 2000)))
+    pairs = (f"{a}\t{b}\t{n}\n" for n, (a, b) in enumerate(combinations(words, 2)))
+    (tmp_path / "pairs.tsv").write_text("".join(pairs))
+    kept = {"patterns": "@patterns", "regions": "@atlas", "voxels": {"back": 1, "front": 9}}
+    given = {"corpus": "@corpus", "constraints": "@constraints", "beta": [0, 1]}
+    workspace = run(
+        {
+            "patterns": files.images(tmp_path / "data", files.responses()),
+            "atlas": files.atlas(tmp_path),
+            "corpus": {"job": "read.corpus", "files": str(tmp_path / "text.txt")},
+            "pairs": {"job": "read.ratings", "file": str(tmp_path / "pairs.tsv")},
+            "kept": {"job": "select.stability", **kept},
+            "constraints": {"job": "constraints", "patterns": "@kept"},
+            "swe": {"job": "swe", **given, **SMALL},
+            "joint": {"job": "jnnse", "text": "@swe", "patterns": "@kept", "dimensions": 4},
+            "scores": {"job": "wordsim", "vectors": "@swe", "ratings": {"pairs": "@pairs"}},
+            "rdm": {"job": "rdm", "patterns": "@patterns"},
+            "rsa": {"job": "rsa", "brain": "@rdm", "models": {"joint": "@joint"}},
+        }
+    )
+    assert set(workspace.table("constraints")["region"]) == {"front"}
+    scores = workspace.table("scores")
+    assert scores[["region", "n_pairs"]].to_numpy().tolist() == [["front", 45]] * 2
+    lacking = workspace.table("rsa").set_index("model")["rho"].isna().to_dict()
+    assert lacking == {"joint[region=back]": True, "joint[region=front]": False}
+    for step in ("constraints", "swe", "joint", "scores", "rsa"):
+        assert "empty region" in files.notes(workspace, step)
+    with pytest.raises(InputError, match="region is empty"):
+        WordVectors.load(workspace.results("swe", region="back"))
+
+
+def test_each_beta_is_a_model_for_encode(run, study):
+    encode = {"job": "encode", "patterns": "@patterns", "permutations": 0}
+    steps = {
+        "plain": {"job": "swe", "corpus": "@corpus", **SMALL},
+        "both": encode | {"features": "@vectors"},
+        "one": encode | {"features": "@plain"},
+    }
+    workspace = run(study | steps)
+    both = workspace.open("both")["r"]
+    assert both.model.values.tolist() == ["features[beta=0.0]", "features[beta=0.5]"]
+    np.testing.assert_allclose(both[:, 0], workspace.open("one")["r"][:, 0], atol=1e-6)

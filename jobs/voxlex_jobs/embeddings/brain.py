@@ -32,6 +32,13 @@ def all_stimuli(patterns: Results) -> list[str]:
     return join_labels([subject_facts(own).stimuli for own in patterns.by("subject")])[0]
 
 
+def is_empty(region: str, similarities: Sequence[Floats]) -> bool:
+    """Whether no subject has this region of an atlas. The step's other regions still count."""
+    if empty := region != ALL and all(np.isnan(own).all() for own in similarities):
+        note("empty region", f"No subject has two voxels in {region}, so its result is empty.")
+    return empty
+
+
 def subject_similarity(
     patterns: Results,
     region: str,

@@ -12,11 +12,7 @@ from voxlex.problems import InputError, note
 from voxlex.tasks import Tasks
 from voxlex_jobs.citations import RUAN
 from voxlex_jobs.embeddings import triplets
-from voxlex_jobs.embeddings.brain import (
-    all_stimuli,
-    regions_in,
-    subject_similarity,
-)
+from voxlex_jobs.embeddings.brain import all_stimuli, is_empty, regions_in, subject_similarity
 from voxlex_jobs.embeddings.categories import Categories, read_labelled_categories
 from voxlex_jobs.embeddings.inequalities import read_inequalities, refuse_too_many
 from voxlex_jobs.embeddings.kinds import constraints_output
@@ -120,7 +116,7 @@ class Constraints(Job):
             tasks.add(subject_similarity, own, region, sources, categories.members, self._options)
             for own in self.patterns.by("subject")
         ]
-        return tasks.add(self._by_brain, stimuli, categories, similarities, shuffled)
+        return tasks.add(self._by_brain, region, stimuli, categories, similarities, shuffled)
 
     @property
     def _options(self) -> RdmOptions:
@@ -137,8 +133,15 @@ class Constraints(Job):
         return constraints_output(found.words, found.rows, methods="")
 
     def _by_brain(
-        self, stimuli: list[str], categories: Categories, similarities: list[Floats], shuffled: bool
+        self,
+        region: str,
+        stimuli: list[str],
+        categories: Categories,
+        similarities: list[Floats],
+        shuffled: bool,
     ) -> Output:
+        if is_empty(region, similarities):
+            return constraints_output([], np.empty((0, 4), np.int64), methods="")
         unordered = triplets.triplets_within(_groups(stimuli, categories))
         ordered, gap, agreement = triplets.orient(unordered, np.stack(similarities))
         if not len(ordered):

@@ -14,9 +14,9 @@ from voxlex.results import Results
 from voxlex.tasks import Tasks, progress
 from voxlex_jobs.citations import RUAN
 from voxlex_jobs.corpus.kind import stored_chunks
-from voxlex_jobs.embeddings.brain import all_stimuli, regions_in, subject_similarity
+from voxlex_jobs.embeddings.brain import all_stimuli, is_empty, regions_in, subject_similarity
 from voxlex_jobs.embeddings.constraints import Constraints
-from voxlex_jobs.embeddings.kinds import load_inequalities, vectors_output
+from voxlex_jobs.embeddings.kinds import load_inequalities, no_vectors, vectors_output
 from voxlex_jobs.embeddings.settings import PAPER_BETA, Settings
 from voxlex_jobs.embeddings.vectors import WordVectors
 from voxlex_jobs.inputs.labels import match_labels
@@ -103,7 +103,11 @@ class Swe(Job, Settings):
         beta, seed = float(unit.labels["beta"]), int(unit.labels["seed"])
         rows, absent = np.empty((0, 4), np.int64), ""
         if self.constraints is not None:
-            found = load_inequalities(self.constraints.one()).within(words)
+            given = load_inequalities(self.constraints.one())
+            if not len(given.rows):
+                note("empty region", f"{unit.labels['region']} has no constraints, and no model.")
+                return no_vectors(unit, self.dimensions)
+            found = given.within(words)
             rows = found.rows
             if found.absent:
                 absent = f"; the corpus lacks {some(found.absent, 3)}"
@@ -209,6 +213,8 @@ class Jnnse(Job):
     def _fit(self, unit: Unit, similarities: list[Floats]) -> Output:
         from voxlex_jobs.embeddings.jnnse import jnnse, similarity_factors
 
+        if is_empty(str(unit.labels["region"]), similarities):
+            return no_vectors(unit, self.dimensions)
         words, text = self._text()
         stimuli = np.array(unit.facts["measured"], dtype=object)
         similarity = run_mean(np.stack(similarities).reshape(len(similarities), -1, 1))

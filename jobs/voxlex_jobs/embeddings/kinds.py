@@ -140,5 +140,11 @@ def vectors_output(
     )
 
 
+def no_vectors(unit: Unit, dimensions: int) -> Output:
+    """The model of an empty region has no words, so that it cannot pass for a trained one."""
+    nothing = WordVectors([], np.empty((0, dimensions), np.float32))
+    return vectors_output(unit, nothing, np.empty(0, np.bool_), metrics={}, tables={}, methods="")
+
+
 CONSTRAINTS = ConstraintsKind()
 VECTORS = VectorsKind()

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from voxlex.problems import InputError, some
-from voxlex.results import Results
+from voxlex.results import Results, describe
 from voxlex_jobs.embeddings.inequalities import one_token
 
 if TYPE_CHECKING:
@@ -30,6 +30,11 @@ class WordVectors:
         """One model of a step: `WordVectors.load(ws.results("vectors", beta=0.3))`."""
         _require_one_model(results)
         result = results.one()
+        if not result.sizes["word"]:
+            raise InputError(
+                f"Step {results.step!r} has no model for {describe(result.labels)}, since that "
+                "region is empty. Choose another."
+            )
         counts = result.read("count") if "count" in result else None
         return cls(result.read("word").tolist(), result.read("vectors"), counts)
 

@@ -15,6 +15,7 @@ from voxlex_jobs.citations import MITCHELL
 from voxlex_jobs.encoding import tasks as work
 from voxlex_jobs.encoding.pairs import BATCH_BYTES
 from voxlex_jobs.encoding.ridge import PENALTIES
+from voxlex_jobs.features.load import model_name, settings_of
 from voxlex_jobs.patterns.load import BLOCK_BYTES
 from voxlex_jobs.rdm.folds import Standardize
 from voxlex_jobs.rsa.blocks import check_blocks
@@ -47,7 +48,7 @@ class Encode(SubjectJob):
 
     features: Features | Annotated[dict[str, Features], Field(min_length=1)]
     """Features or word vectors; or several by name, which are compared on the stimuli that all of
-    them cover."""
+    them cover. An `swe` step gives a model for each region, β and seed."""
 
     permutations: int = Field(1000, ge=0, le=1_000_000)
     """How often the features are shuffled among the stimuli for p. With 0 there is no p."""
@@ -88,9 +89,12 @@ class Encode(SubjectJob):
 
     @property
     def models(self) -> Mapping[str, Results]:
-        if isinstance(self.features, dict):
-            return dict(sorted(self.features.items()))
-        return {"features": self.features}
+        given = self.features if isinstance(self.features, dict) else {"features": self.features}
+        return {
+            model_name(name, setting): model
+            for name in sorted(given)
+            for setting, model in settings_of(given[name])
+        }
 
     def check(self, unit: Unit) -> dict[str, Any]:
         facts = subject_facts(self.patterns)

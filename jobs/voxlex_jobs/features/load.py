@@ -1,6 +1,6 @@
 """What later steps ask of stored features or vectors, which may be too large to read whole."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 
@@ -9,10 +9,32 @@ from numpy.typing import NDArray
 
 from voxlex.problems import InputError, note
 from voxlex.results import Result, Results
+from voxlex_catalog.manifest import Label
 from voxlex_jobs.inputs.labels import fold, match_labels
 
 #: How much of a vocabulary a check reads to find stimuli: about a second's worth.
 SEARCH_BYTES = 2**29
+
+
+def settings_of(
+    results: Results, *, together: Collection[str] = ()
+) -> list[tuple[dict[str, Label], Results]]:
+    """A step's models, each with the labels that tell it from the others.
+
+    Results that differ only in the labels named in `together` are one model.
+    """
+    named = dict.fromkeys(label for result in results for label in result.labels)
+    varying = [name for name in named if name not in together and name not in results.labels]
+    return [
+        ({name: group.labels[name] for name in varying if name in group.labels}, group)
+        for group in results.by(*varying)
+    ]
+
+
+def model_name(name: str, setting: Mapping[str, Label]) -> str:
+    """`swe[beta=0.3]`"""
+    said = ", ".join(f"{label}={value}" for label, value in setting.items())
+    return f"{name}[{said}]" if said else name
 
 
 def known_stimuli(result: Result, wanted: Sequence[str]) -> list[str] | None:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from voxlex.parameters import Takes
 from voxlex.problems import InputError, note, some, suggest
 from voxlex.results import Result, Results
-from voxlex_jobs.features.load import known_stimuli, look_up
+from voxlex_jobs.features.load import known_stimuli, look_up, model_name, settings_of
 from voxlex_jobs.inputs.labels import match_labels
 from voxlex_jobs.patterns.join import join_labels
 from voxlex_jobs.rdm.kind import mean_rdms, regions_of
@@ -39,6 +39,8 @@ class _Source(NamedTuple):
     results: Results
     #: Which region of a step that gives rdms.
     region: str
+    #: Whether it is one of several regions of its step, and so may be empty.
+    of_region: bool
 
 
 def model_names(models: Mapping[str, Results]) -> list[str]:
@@ -77,6 +79,9 @@ def load_models(models: Mapping[str, Results], stimuli: Sequence[str]) -> Models
     """The models' distances between those of `stimuli` that they all cover, in the order given."""
     sources = _sources(models)
     squares = {name: _square(name, source, stimuli) for name, source in sources.items()}
+    empty = [n for n, s in sources.items() if s.of_region and np.isnan(to_pairs(squares[n])).all()]
+    # As constant models they have NaN correlations, and take no stimuli from the others.
+    squares |= {name: np.zeros_like(squares[name]) for name in empty if len(empty) < len(sources)}
     kept = _shared({name: paired_stimuli(to_pairs(s)) for name, s in squares.items()}, stimuli)
     pairs = np.stack([to_pairs(square[np.ix_(kept, kept)]) for square in squares.values()])
     present = ~np.isnan(pairs).any(axis=0)
@@ -93,7 +98,9 @@ def load_models(models: Mapping[str, Results], stimuli: Sequence[str]) -> Models
                 f"Model {name!r} lacks {gaps:,} of {len(values):,} pairs. They are left out for "
                 "every model.",
             )
-        if np.ptp(values[present]) == 0:
+        if name in empty:
+            note("empty region", f"Model {name!r} has no distances, so its correlations are NaN.")
+        elif np.ptp(values[present]) == 0:
             note(
                 "constant model",
                 f"Model {name!r} puts all stimuli equally far apart, so its correlations are NaN.",
@@ -120,16 +127,13 @@ def feature_distances(features: ArrayLike) -> Floats:
 def _sources(models: Mapping[str, Results]) -> dict[str, _Source]:
     sources = {}
     for name, results in models.items():
-        named = dict.fromkeys(label for result in results for label in result.labels)
-        varying = [n for n in named if n not in _REPLICATES and n not in results.labels]
-        settings = [n for n in varying if n != "region" or results.kind != "rdms"]
-        for group in results.by(*settings):
-            words = [f"{n}={group.labels[n]}" for n in settings if n in group.labels]
+        together = _REPLICATES | ({"region"} if results.kind == "rdms" else set())
+        for setting, group in settings_of(results, together=together):
             inner = [regions_of(result) for result in group] if results.kind == "rdms" else []
             regions = list(dict.fromkeys(region for own in inner for region in own))
             for region in regions or [""]:
-                said = [*words, f"region={region}"] if len(regions) > 1 else words
-                sources[f"{name}[{', '.join(said)}]" if said else name] = _Source(group, region)
+                said = setting | ({"region": region} if len(regions) > 1 else {})
+                sources[model_name(name, said)] = _Source(group, region, "region" in said)
     return sources
 
 

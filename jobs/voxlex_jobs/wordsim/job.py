@@ -69,12 +69,24 @@ class Wordsim(Job):
 
     def graph(self, unit: Unit, tasks: Tasks) -> Output:
         ratings = [tasks.add(_read_ratings, own.one()) for own in self.ratings.values()]
-        seen = [tasks.add(_see, model, ratings) for model in self.vectors]
+        seen = [tasks.add(_see, model, ratings) for model in self._models()]
         return tasks.add(self._score, ratings, seen)
+
+    def _models(self) -> list[Result]:
+        """All but those of empty regions, which have no words."""
+        if models := [model for model in self.vectors if model.sizes.get("word") != 0]:
+            return models
+        raise InputError(
+            f"Every region of step {self.vectors.step!r} is empty, so there is no model to score. "
+            "Select voxels in regions that the data cover.",
+            topic="empty region",
+        )
 
     def _score(self, ratings: list[_Ratings], seen: list[list[_Seen]]) -> Output:
         from voxlex_jobs.wordsim.tables import Rated, region_rows
 
+        if empty := set(self.vectors.values("region")) - {*self._curves(), ALL}:
+            note("empty region", f"Left out for lack of a model: {some(sorted(map(str, empty)))}.")
         curves, headlines = [], []
         for name, rated, views in zip(self.ratings, ratings, zip(*seen, strict=True), strict=True):
             covered = _covered(name, rated, views)
@@ -93,7 +105,7 @@ class Wordsim(Job):
         )
         return Output(
             tables={"wordsim": _columns(curves), "headline": _columns(headlines)},
-            metrics={"models": len(self.vectors), "ratings": len(self.ratings)},
+            metrics={"models": len(seen), "ratings": len(self.ratings)},
             methods="Cosines of word vectors were Spearman-correlated with ratings. Intervals "
             "allow for pairs that share a word (Aronow et al., 2015)."
             + chosen
@@ -104,7 +116,7 @@ class Wordsim(Job):
         """The models' positions by region and rising β. Every region's curve starts from β = 0."""
         plain: list[int] = []
         regions: dict[str, dict[float, list[int]]] = {}
-        for position, model in enumerate(self.vectors):
+        for position, model in enumerate(self._models()):
             beta = float(model.labels.get("beta", np.nan))
             if beta == 0:
                 plain.append(position)
