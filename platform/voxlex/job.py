@@ -56,6 +56,9 @@ class Output:
     tables: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     #: For the report's methods paragraph: what was really done, worded alike for all subjects.
     methods: str = ""
+    #: Large arrays, of this unit or of its inputs, that later steps seldom read. Once the unit is
+    #: published they leave the page cache.
+    spent: Sequence["Array"] = ()
 
 
 class Cost(NamedTuple):

@@ -5,16 +5,18 @@ import platform
 import re
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
+from math import prod
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from voxlex.blas import one_blas_thread
+from voxlex.eviction import LEAST_BYTES, evict
 from voxlex.fingerprints import FileState, sha256, unreadable
 from voxlex.job import Output, Unit
 from voxlex.plain import column, plain
@@ -25,7 +27,7 @@ from voxlex.tasks import Call, Done, Pending, Tasks, Ticket, perform
 from voxlex_catalog.errors import WorkspaceError
 from voxlex_catalog.manifest import FORMAT, RESERVED_NAMES, Manifest, Recipe, sealed
 from voxlex_catalog.runs import now
-from voxlex_catalog.storage import Storage, manifest_path
+from voxlex_catalog.storage import Disk, Storage, manifest_path, result_folder
 
 #: Versions of these are recorded, where the worker had loaded them.
 _LIBRARIES = "numpy scipy numba llvmlite nibabel gensim sklearn PIL numcodecs distributed"
@@ -138,7 +140,21 @@ def _finish(ticket: Ticket, work: Work, number: int, call: Call, *earlier: Done)
     finally:
         if not published:
             work.discard()
+    _evict(work, done.value.spent)
     return manifest["seconds"] + time.perf_counter() - start
+
+
+def _evict(work: Work, arrays: Sequence[Array]) -> None:
+    size = sum(prod(array.shape) * array.dtype.itemsize for array in arrays)
+    if isinstance(work.storage, Disk) and size >= LEAST_BYTES:
+        draft, result = work.storage.draft(work.key, work.attempt), result_folder(work.key)
+        evict(
+            [
+                f"{work.storage.url}/{array.store.folder.replace(draft, result)}/{path}"
+                for array in arrays
+                for path in array.chunk_paths()
+            ]
+        )
 
 
 def _arrays(store: Store, output: Output) -> dict[str, Array]:

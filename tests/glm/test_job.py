@@ -1,9 +1,12 @@
+from pathlib import Path
+
 import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
 
 from bids_data import AFFINE, EVENTS, SHAPE, VOLUMES, notes, refusal, signal
+from voxlex import work
 from voxlex_jobs.glm import figures, graph
 from voxlex_jobs.glm.job import Glm
 
@@ -40,6 +43,18 @@ def test_a_run_in_several_tasks_gives_the_same_bits(dataset, run, monkeypatch, t
     split = betas(run(dataset.fit(contrasts={"d": "face"})))
     for name in ("response", "error", "ar1", "t"):
         np.testing.assert_array_equal(whole[name], split[name])
+
+
+def test_bold_and_errors_leave_the_page_cache_and_betas_stay(dataset, run, monkeypatch):
+    dataset.run()
+    evicted = []
+    monkeypatch.setattr(work, "evict", evicted.extend)
+    monkeypatch.setattr(work, "LEAST_BYTES", 0)
+    run(dataset.fit())
+    assert [(Path(p).parent.name, Path(p).exists()) for p in evicted] == [
+        ("bold", True),
+        ("error", True),
+    ]
 
 
 def test_a_stimulus_that_a_run_cannot_estimate_is_nan_there_and_reported(dataset, run):

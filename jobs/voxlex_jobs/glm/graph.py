@@ -6,7 +6,7 @@ again, so that no task's memory grows with the run.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -161,7 +161,7 @@ class _Run:
             arrays["displacement"] = (("time",), moved.astype(np.float32))
             finite = moved[np.isfinite(moved)]
             metrics |= {"mean_fd_mm": float(finite.mean()), "max_fd_mm": float(finite.max())}
-        return patterns_output(
+        output = patterns_output(
             arrays.pop("response"),
             checked=(present, np.isfinite(pooled.factor)),
             stimuli=self.specification.stimuli,
@@ -173,6 +173,7 @@ class _Run:
             metrics=metrics,
             methods=_methods(self.job, units),
         )
+        return replace(output, spent=[self.bold, self.arrays["error"]])
 
 
 def _methods(job: "Glm", units: str) -> str:
