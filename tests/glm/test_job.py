@@ -103,6 +103,7 @@ def test_modulation_gives_nilearns_design(dataset, run):
     ours = betas(workspace).design.sel(regressor=["cat", "face", "house"])
     np.testing.assert_allclose(ours, theirs[["cat", "face", "house"]], atol=4e-3)
     assert "scaled by the column 'modulation'" in notes(workspace, "betas")
+    assert "scaled by its modulation" in workspace.results("betas").one().manifest["methods"]
 
 
 def test_responses_are_per_unit_of_modulation_however_small(dataset, run):

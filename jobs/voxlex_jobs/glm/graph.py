@@ -171,17 +171,19 @@ class _Run:
             coords=coords | ({"contrast": list(self.job.contrasts)} if self.job.contrasts else {}),
             attrs={"units": units},
             metrics=metrics,
-            methods=_methods(self.job, units),
+            methods=_methods(self.job, units, modulated=self.specification.modulated),
         )
         return replace(output, spent=[self.bold, self.arrays["error"]])
 
 
-def _methods(job: "Glm", units: str) -> str:
+def _methods(job: "Glm", units: str, *, modulated: bool) -> str:
     response = {"spm": "SPM's canonical", "glover": "Glover's"}[job.hrf]
     text = [
         "Each run was fitted with a general linear model (Friston et al., 1994) that had one "
         f"regressor for each condition, convolved with {response} haemodynamic response."
     ]
+    if modulated:
+        text.append("Each event was scaled by its modulation, which was not centred.")
     nuisance = [
         f"cosine drifts with periods above {job.high_pass_seconds:g} s"
         * bool(job.high_pass_seconds),

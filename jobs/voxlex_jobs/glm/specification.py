@@ -40,6 +40,8 @@ class Specification:
     weights: NDArray[np.float64]
     #: (time,): framewise displacement in mm, if the confounds give it.
     displacement: Column | None
+    #: Whether any event has a height other than 1.
+    modulated: bool
 
     @cached_property
     def estimable(self) -> NDArray[np.bool_]:
@@ -110,7 +112,8 @@ def specify(job: "Glm", unit: Unit) -> Specification:
         )
 
     conditions = design.names[: design.conditions]
-    run = Specification(design, stimuli, _weights(weights, conditions), displacement)
+    modulated = bool((events.heights != 1).any())
+    run = Specification(design, stimuli, _weights(weights, conditions), displacement, modulated)
     seen = dict(zip(conditions, design.seen, strict=True))
     lost = [name for name, has in zip(stimuli, run.estimable, strict=False) if not has]
     shown = set(compress(events.conditions, events.heights))
