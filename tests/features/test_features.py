@@ -65,6 +65,16 @@ def test_row_numbers_are_a_feature_only_on_request(table):
         assert read_feature_table(table, columns=["ID"]).names == ["ID"]
 
 
+@pytest.mark.parametrize(
+    "text", [",item,x\n0,12,0.5\n1,11,0.2\n2,10,0.1\n", "x,item\n0.5,12\n0.2,11\n0.1,10\n"]
+)
+def test_numbered_stimuli_are_found_by_their_columns_name(table, text):
+    table.write_text(text)
+    with collect_notes():
+        found = read_feature_table(table)
+    assert (found.stimuli, found.names) == (["10", "11", "12"], ["x"])
+
+
 def test_file_names_and_comments_are_features_only_on_request(table):
     rows = (f"w{n},{n / 2},{'ab'[n % 2]},w{n}.png,{'checked' * (n < 2)}\n" for n in range(8))
     table.write_text("word,size,kind,file,comment\n" + "".join(rows))

@@ -113,15 +113,23 @@ def stimulus_column(table: Table) -> str:
     words = [column for column, cell in table.row(0).items() if is_text(cell)]
     likely = [column for column in usual if column in words or column == first]
     unnamed = [first] if first == "column 1" and first not in row_counters(table) else []
-    distinct = (c for c in (*unnamed, *likely, *words) if len(set(table.cells(c))) == len(table))
+    # Stimuli may be numbered, and then only its name tells their column from the row numbers.
+    unfit = first in row_counters(table) or _holds_measurements(table, first)
+    numbered = [column for column in usual if unfit and not _holds_measurements(table, column)]
+    candidates = (*unnamed, *likely, *words, *numbered)
+    distinct = (column for column in candidates if len(set(table.cells(column))) == len(table))
     label = next(distinct, likely[0] if likely else first)
-    if table.is_numeric(label) and any("." in cell for cell in table.cells(label)):
+    if _holds_measurements(table, label):
         raise InputError(
             f"{table.path} has no column of stimulus labels: its first holds measurements. "
             "Add a column `stimulus`, since nothing is joined by position.",
             topic="missing column",
         )
     return label
+
+
+def _holds_measurements(table: Table, column: str) -> bool:
+    return table.is_numeric(column) and any("." in cell for cell in table.cells(column))
 
 
 def row_counters(table: Table) -> list[str]:
