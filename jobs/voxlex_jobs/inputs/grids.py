@@ -108,11 +108,14 @@ def resample(
 ) -> NDArray[Any]:
     """The values of `volume`, which lies on `source`, at `voxels` of `target` (by default all).
 
-    Nearest neighbour in world coordinates, and zero outside `source`. The result is flat.
+    Nearest neighbour in world coordinates, and zero outside `source`. The result is flat, and
+    may be a view of `volume`.
     """
+    flat, same = volume.reshape(-1), source.same_as(target)
+    if same and voxels is None:
+        return flat
     wanted = np.arange(target.size) if voxels is None else np.asarray(voxels, dtype=np.intp)
-    flat = volume.reshape(-1)
-    if source.same_as(target):
+    if same:
         return flat[wanted]
     values = np.zeros(len(wanted), dtype=volume.dtype)
     for start in range(0, len(wanted), 2**18):  # Blocks keep the coordinates small.

@@ -193,9 +193,10 @@ def read_betas(
     response = np.zeros((len(stimuli), len(voxels)), dtype=np.float32)
     response[[stimulus not in repeats for stimulus in stimuli]] = np.nan
     for stimulus, bits, values in kept:
-        finite, filled = np.unpackbits(bits, axis=1).view(bool)[:, voxels]
-        response[position[stimulus], filled] += values / np.float32(repeats[stimulus])
-        response[position[stimulus], ~finite] = np.nan
+        finite, filled = np.unpackbits(bits, axis=1).view(bool).take(voxels, axis=1)
+        own = np.where(finite, np.float32(0), np.float32("nan"))
+        own[filled] = values
+        response[position[stimulus]] += own / np.float32(repeats[stimulus])
     if max(repeats.values()) > 1:
         note("repeated stimuli", "Betas of one stimulus in one run were averaged.")
     return stimuli, grid, voxels, response
