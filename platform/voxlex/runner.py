@@ -2,8 +2,8 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
 from functools import cache, partial
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from voxlex.blas import one_blas_thread
 from voxlex.clusters.needs import Needs
 from voxlex.fingerprints import Fingerprints
+from voxlex.interpreter import tuned
 from voxlex.planner import Plan
 from voxlex.schedule import Schedule, list_entries, record_run, require_sound, worker_needs
 from voxlex.study import Study
@@ -24,8 +25,6 @@ from voxlex_catalog.storage import Storage
 if TYPE_CHECKING:
     from distributed import Client
 
-SWITCH_SECONDS = 3e-4
-
 Connect = Callable[[], AbstractContextManager["Client"]]
 #: Given a way to learn what workers need, refuses an unfit cluster. Gives the needs to which later
 #: workers are held.
@@ -35,7 +34,7 @@ Admit = Callable[[Callable[[], Needs]], Needs | None]
 def run_study(study: Study, storage: Storage, connect: Connect, *, progress: bool) -> Summary:
     """A cluster is asked for only if there is something to compute."""
     start = time.perf_counter()
-    with _quick_turns(), ExitStack() as stack:
+    with tuned(), ExitStack() as stack:
         client = cache(lambda: stack.enter_context(connect()))
 
         def waiting() -> None:
@@ -84,19 +83,6 @@ def _sound_plan(study: Study, storage: Storage) -> Plan:
             import_module("voxlex.driver")  # Dask loads while there is time to spare.
     plan.finish_keys()
     return plan
-
-
-@contextmanager
-def _quick_turns() -> Iterator[None]:
-    """A thread that returns from a kernel or a file would wait 5 ms for one that runs Python."""
-    before = sys.getswitchinterval()
-    sys.setswitchinterval(SWITCH_SECONDS)
-    try:
-        yield
-    finally:
-        # If another thread's run set it, that run restores it.
-        if before > 2 * SWITCH_SECONDS:
-            sys.setswitchinterval(before)
 
 
 def end_if_idle(schedule: Schedule) -> RunState | None:

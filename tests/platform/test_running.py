@@ -1,6 +1,8 @@
 """Running computes only what is missing, and a failure costs only what depends on it."""
 
+import gc
 import shutil
+import sys
 
 import numpy as np
 import pandas as pd
@@ -172,3 +174,13 @@ def test_a_draft_abandoned_at_the_last_moment_is_not_published(run, toy, tmp_pat
     with pytest.raises(RunError):
         run(toy)
     assert not list(tmp_path.glob("workspace/results/*/*"))
+
+
+def test_a_run_gives_python_its_settings_back(run, toy):
+    before = sys.getswitchinterval(), gc.get_threshold()
+    gc.set_threshold(1234)
+    try:
+        run(toy)
+        assert (sys.getswitchinterval(), gc.get_threshold()[0]) == (before[0], 1234)
+    finally:
+        gc.set_threshold(*before[1])

@@ -11,6 +11,7 @@ from pkgutil import resolve_name
 
 from cyclopts import App, CycloptsError, Group, Parameter
 
+from voxlex.interpreter import GC_THRESHOLD
 from voxlex.problems import InputError
 from voxlex.registry import installed
 from voxlex_catalog.errors import WorkspaceError
@@ -99,8 +100,7 @@ def main() -> None:
     # Dask owns the cores, so BLAS need not start a thread on each of them.
     for name in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ.setdefault(name, "1")
-    # Imports and plans make many objects and no garbage; by default they are searched constantly.
-    gc.set_threshold(100_000)
+    gc.set_threshold(GC_THRESHOLD)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A terminal that is not UTF-8 has no arrows, and may lack a label's letters.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -17,6 +17,8 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
+from voxlex.interpreter import GC_THRESHOLD
+
 T = TypeVar("T")
 
 
@@ -84,7 +86,7 @@ def _serve(line: Connection) -> None:
 
     # In a main thread Blosc would use threads, which put its blocks in the order that they finish.
     blosc.use_threads = False
-    gc.set_threshold(100_000)
+    gc.set_threshold(GC_THRESHOLD)
     line.send("ready")
     while True:
         function, args = line.recv()
