@@ -146,13 +146,19 @@ class RunLog:
         return record
 
     def damaged_files(self) -> list[str]:
-        damaged = []
+        damaged = ["plan.json"] * self.lost_its_plan()
         for name in ("plan.json", "end.json", *self.event_files()):
             try:
                 self._read(name)
             except WorkspaceError:
                 damaged.append(name)
         return damaged
+
+    def lost_its_plan(self) -> bool:
+        """A run that is starting has only `alive`, and one that `gc` is deleting lacks it."""
+        names = self.storage.names(self.folder)
+        began = any(name.startswith(("events-", "end.json")) for name in names)
+        return began and "alive" in names and "plan.json" not in names
 
     def cancelled(self) -> bool:
         return self.storage.exists(f"{self.folder}/cancel")

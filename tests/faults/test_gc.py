@@ -70,9 +70,12 @@ def test_a_study_file_of_the_same_name_is_another_study_unless_it_is_a_copy(run,
     assert freed(run(study("other"), f"read.files={tmp_path}/09.txt")) == 0
 
 
-def test_a_damaged_plan_does_not_cost_its_results(run, toy, cli):
+@pytest.mark.parametrize("lost", [False, True])
+def test_a_damaged_plan_does_not_cost_its_results(run, toy, cli, lost):
     ws = run(toy)
-    ws.storage.replace(f"runs/{ws.last.run_id}/plan.json", b"{")
+    plan = f"runs/{ws.last.run_id}/plan.json"
+    ws.storage.remove(plan) if lost else ws.storage.replace(plan, b"{")
+    assert "`voxlex verify`" in cli("gc", "--delete", status=1)
     assert not ws.verify().ok
     assert "Run its study again" in cli("gc", "--delete", status=1)
     assert run(toy).last.reused == 7

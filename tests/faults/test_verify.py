@@ -39,8 +39,8 @@ def test_damage_is_found_set_aside_and_computed_again(run, toy, cli, harm):
     before = contents(ws)
     assert "7 results" in cli("verify")
     HARMS[harm](store(ws, "scaled", subject="02"))
-    with pytest.raises(WorkspaceError):
-        ws.open("scaled", subject="02").load()
+    with pytest.raises(DamagedError):
+        ws.open("scaled").load()
     assert not cli("verify", "--dry-run", "--json", status=1)["set_aside"]
     assert "step scaled, subject 02" in cli("verify", status=1)
     assert cli("verify", "--json")["results"] == 6

@@ -4,8 +4,10 @@ from collections.abc import Mapping
 
 from voxlex.results import Result, Results, Wanted
 from voxlex_catalog import lookup
+from voxlex_catalog.errors import DamagedError
 from voxlex_catalog.index import Index, Row
 from voxlex_catalog.lookup import StepRef
+from voxlex_catalog.storage import manifest_path
 
 #: A step's overview reads the manifests of this many units at most.
 SAMPLE = 50
@@ -14,12 +16,15 @@ SAMPLE = 50
 def stored_results(
     index: Index, ref: StepRef, labels: Mapping[str, Wanted]
 ) -> tuple[Results, list[Result]]:
-    """A step's results, and those of its units that have none."""
+    """A step's results, and those of its units that were never computed. A lost one raises."""
     kind, units = lookup.step_record(index, ref)["kind"], lookup.step_units(index, ref)
     every = (Result(index.storage, u["key"], kind, u["labels"], u["sweep"]) for u in units)
     wanted = Results(every, ref.step).where(**labels)
     stored = index.storage.published({result.key for result in wanted})
     lacking = [result for result in wanted if result.key not in stored]
+    recorded = {unit["key"] for unit in units if unit["state"] in ("computed", "reused")}
+    for lost in recorded.intersection(result.key for result in lacking):
+        raise DamagedError(f"{index.storage.url}/{manifest_path(lost)}")
     return Results((result for result in wanted if result.key in stored), ref.step), lacking
 
 

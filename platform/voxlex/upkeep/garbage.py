@@ -23,7 +23,7 @@ GRACE_SECONDS = 24 * 3600
 
 Sort = Literal["run records", "results", "unfinished results", "set aside by verify"]
 #: What makes a thing visible is deleted first, so that an interruption leaves no half of it.
-_FIRST = {"run records": "plan.json", "results": "manifest.json"}
+_FIRST = {"run records": ("alive", "plan.json"), "results": ("manifest.json",)}
 
 
 @dataclass(frozen=True)
@@ -51,20 +51,22 @@ def collect(storage: Storage, *, delete: bool = False) -> Garbage:
         survey = _Survey(storage)
         items = [_measured(storage, sort, path) for sort, path in survey.garbage()]
         for item in items if delete else ():
-            if item.sort in _FIRST:
-                storage.remove(f"{item.path}/{_FIRST[item.sort]}")
+            for name in _FIRST.get(item.sort, ()):
+                storage.remove(f"{item.path}/{name}")
             storage.remove(item.path)
     return Garbage(delete, sum(item.bytes for item in items), items, survey.kept)
 
 
 def _require_plans(storage: Storage) -> None:
     """The results of a run whose plan was damaged would look as if nothing needed them."""
-    latest = max((log.id for log in RunLog.all(storage)), default="")
+    logs = RunLog.all(storage)
+    for log in filter(RunLog.lost_its_plan, logs):
+        raise WorkspaceError(f"The plan of run {log.id} is missing. Run `voxlex verify`.")
+    latest = max((log.id for log in logs), default="")
     for name in matching(storage, "damaged", ASIDE):
         runs = f"damaged/{name}/runs"
-        if name > latest and any(
-            storage.exists(f"{runs}/{r}/plan.json") for r in storage.names(runs)
-        ):
+        moved = {file for run in storage.names(runs) for file in storage.names(f"{runs}/{run}")}
+        if name > latest and moved & {"alive", "plan.json"}:
             raise WorkspaceError(
                 "`voxlex verify` set a run's plan aside, so nothing says which results it needs. "
                 f"Run its study again, which computes nothing, or delete damaged/{name}."
