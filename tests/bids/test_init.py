@@ -16,6 +16,7 @@ def test_an_untidy_dataset_gets_a_study_that_runs(dataset, cli, run, tmp_path):
                 f"{stem}_space-{version}_desc-preproc_bold.nii", signal(seed=int(stem[-1]))
             )
     derived.image("sub-01_task-rest_space-T1w_desc-preproc_bold.nii", signal())
+    dataset.events("sub-02_task-t_run-1")
 
     study = tmp_path / "analysis/study.toml"
     cli("init", dataset.root, "--output", study)
@@ -27,6 +28,7 @@ def test_an_untidy_dataset_gets_a_study_that_runs(dataset, cli, run, tmp_path):
         "task": "t",
         "space": "MNI152Lin",
         "entities": {"res": "1"},
+        "exclude": {"02": "no such images"},
         "skip_runs": ["sub-01_task-t_run-4"],
         "condition_column": "stim_type",
     }

@@ -13,7 +13,7 @@ from voxlex.parameters import Files, Folder
 from voxlex.problems import Faults, InputError, collect_notes, note, some
 from voxlex.store import VOXEL_CHUNK
 from voxlex_jobs.bids.events import read_events
-from voxlex_jobs.bids.layout import Run, choose_runs, find_runs, unused_events
+from voxlex_jobs.bids.layout import Run, choose_runs, find_runs, lost_subjects, unused_events
 from voxlex_jobs.bids.timing import TR_RANGE, header_tr, read_timing
 from voxlex_jobs.bids.voxels import common_voxels, distinct_masks, masked_slabs, slab_volumes
 from voxlex_jobs.inputs.entities import entities, entities_with_folders, run_label
@@ -83,6 +83,7 @@ class ReadBids(Job):
         runs, space = choose_runs(found, task=self.task, space=self.space, filters=self.entities)
         if not self.entities and (unused := unused_events(runs)):
             note("runs left out", f"These events belong to no image that was read: {some(unused)}.")
+        yield from self._lost(runs)
         given = [(path, entities_with_folders(path).get("sub")) for path in self.mask or ()]
         for subject, group in groupby(self._unskipped(runs), lambda run: run.subject):
             faults = Faults()
@@ -90,6 +91,19 @@ class ReadBids(Job):
             for problem in faults.found:
                 problem.labels = {"subject": subject}
                 yield problem
+
+    def _lost(self, runs: list[Run]) -> Iterator[InputError]:
+        """Leaving such subjects out would quietly make every group step's sample smaller."""
+        asked = {"sub": [s.removeprefix("sub-") for s in self.subjects]} if self.subjects else {}
+        lost = lost_subjects(runs, self.root, self.derivatives, self.entities | asked)
+        for subject, path in lost.items():
+            yield InputError(
+                f"Subject {subject} has {path.name}, but no image like {runs[0].image.name} in "
+                f"{self.derivatives or self.root}. Add its images, or leave it out with "
+                f'exclude = {{ "{subject}" = "the reason" }} or with `subjects`.',
+                topic="subject without images",
+                labels={"subject": subject},
+            )
 
     def _unskipped(self, runs: list[Run]) -> list[Run]:
         kept = runs

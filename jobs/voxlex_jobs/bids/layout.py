@@ -209,6 +209,30 @@ def preferred(runs: Sequence[Run]) -> Sequence[Run]:
     return runs
 
 
+def lost_subjects(
+    runs: Sequence[Run],
+    root: Path,
+    derivatives: Path | None,
+    filters: Mapping[str, Sequence[str]],
+) -> dict[str, Path]:
+    """Those who have none of the chosen `runs`, each with a file that shows that they did the task.
+
+    That is what a failed preprocessing leaves behind.
+    """
+    wanted = {key: values for key, values in filters.items() if key not in _VERSIONS}
+    wanted |= {"task": [_value(runs[0], "task")]}
+    if "run" in wanted:
+        wanted["run"] = list(map(run_number, wanted["run"]))
+    present, lost = {f"sub-{run.subject}" for run in runs}, dict[str, Path]()
+    for home in dict.fromkeys([root, derivatives or root]):
+        for name in natural_sorted(set(_list(home, "sub-")[1]) - present):
+            for _, (*_, files) in _func_folders(home, name):
+                for entry in (*files.get("bold", ()), *files.get("events", ())):
+                    if all(entry.entities.get(k, v[0]) in v for k, v in wanted.items()):
+                        lost.setdefault(name.removeprefix("sub-"), entry.path)
+    return lost
+
+
 def unused_events(runs: Sequence[Run]) -> list[str]:
     """Events tables of this task that lie beside those of `runs` but belong to no image."""
     task = runs[0].image.entities.get("task")

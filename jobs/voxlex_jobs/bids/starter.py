@@ -9,7 +9,7 @@ from pathlib import Path
 
 from voxlex.problems import InputError, collect_notes, some
 from voxlex_jobs.bids.events import condition_columns
-from voxlex_jobs.bids.layout import NATIVE, Run, choose_runs, find_runs, preferred
+from voxlex_jobs.bids.layout import NATIVE, Run, choose_runs, find_runs, lost_subjects, preferred
 from voxlex_jobs.glm.confounds import MOTION
 from voxlex_jobs.inputs.grids import UNKNOWN, is_template
 from voxlex_jobs.inputs.labels import natural_sorted
@@ -43,6 +43,9 @@ def starter_study(
             also = [_relative(other, beside) for other in others]
             lines.append(_line("derivatives", _relative(home, beside), also))
         runs = _narrow(runs, task, lines)
+        if lost := lost_subjects(runs, root, home, {}):
+            listed = ", ".join(f'{_text(subject)} = "no such images"' for subject in lost)
+            lines.append(f"exclude = {{ {listed} }}")
         tables = _events(runs, lines)
         runs = [run for run in runs if run.events()]
         column = _condition_column(tables, lines)
