@@ -31,6 +31,7 @@ class Bars:
         totals = Counter(entry.step for entry in self._entries.values() if entry.work)
         self._bars = {s: self._progress.add_task(s, total=n, note="") for s, n in totals.items()}
         self._printed: dict[str, float] = {}
+        self._lacking = Counter[str]()
 
     def __enter__(self) -> "Bars":
         self._progress.start()
@@ -48,7 +49,11 @@ class Bars:
         self._progress.update(bar, advance=1, note="" if state == "computed" else state)
         task = self._progress.tasks[bar]
         self._printed.setdefault(entry.step, time.monotonic())
-        self._line(entry.step, f"{task.completed:,.0f} of {task.total:,.0f}", force=task.finished)
+        self._lacking[entry.step] += state != "computed"
+        text = f"{task.completed:,.0f} of {task.total:,.0f}"
+        if lacking := self._lacking[entry.step]:
+            text += f", {lacking:,} without a result"
+        self._line(entry.step, text, force=task.finished)
 
     def hear(self, event: tuple[float, Any]) -> None:
         """A worker's word from `voxlex.tasks.progress`."""

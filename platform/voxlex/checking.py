@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from voxlex_catalog.index import Index
 
 _HEADINGS = {
-    "repaired": "Repaired or assumed, and recorded in the manifests",
+    "repaired": "Repaired or assumed, and recorded with the results",
     "fails": "These units will fail, while the others finish",
     "stops": "These stop the run",
 }

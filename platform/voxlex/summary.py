@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from voxlex.problems import Problem, summarise
@@ -33,6 +33,8 @@ class Summary:
     failures: list[Problem]
     #: What stopped or holds up the whole run, as opposed to one unit.
     reason: str
+    #: Once the run has finished: by step, how often each topic was warned of.
+    warnings: dict[str, dict[str, int]] = field(default_factory=dict, kw_only=True)
 
     @classmethod
     def of(cls, schedule: "Schedule", state: RunState, seconds: float, reason: str) -> "Summary":
@@ -53,6 +55,10 @@ class Summary:
         course = {"finished": "finished in", "running": "running for", "queued": "queued for"}
         when = f"{course.get(self.state, f'{self.state} after')} {_span(self.seconds)}"
         lines = [f"Run {self.run_id} {when}: {text}.", *filter(None, [self.reason])]
+        if self.warnings:
+            lines.append("Warnings, which `voxlex show STEP` explains:")
+        for step, topics in self.warnings.items():
+            lines.append(f"  {step}: {', '.join(f'{t} ({n:,})' for t, n in topics.items())}")
         if self.failures:
             lines.append(summarise(self.failures, examples=10))
         if subjects := [failure.subject for failure in self.failures if failure.subject]:
@@ -70,7 +76,7 @@ def _span(seconds: float) -> str:
     return f"{seconds:.1f} s" if seconds < 90 else duration(seconds)
 
 
-def count_states(events: Iterable[Event]) -> dict[str, int]:
+def count_states(events: Iterable[Event]) -> dict[str, Any]:
     counts = Counter[str](event["state"] for event in events)
     return {state: counts[state] for state in STATES}
 

@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -83,6 +84,7 @@ class Workspace:
         of this process. Bad input raises `InputError` before anything is written. If units
         fail, the others finish first, and then `RunError` is raised.
         """
+        from voxlex.questions.overview import count_warnings
         from voxlex.runner import Connect, run_study
         from voxlex.study import load_study
         from voxlex.summary import RunError
@@ -100,8 +102,7 @@ class Workspace:
             self.name(name, run=summary.run_id)
         if summary.state != "finished":
             raise RunError(summary)
-        self.index()
-        return summary
+        return replace(summary, warnings=count_warnings(self.index(), summary.run_id))
 
     def submit(
         self,
@@ -260,7 +261,7 @@ class Workspace:
         return about | {"files": list(files.values()), "units": units}
 
     def depends(self, file: Place) -> "pd.DataFrame":
-        """The results that depend on a file, given by its path, name or SHA-256."""
+        """The results that depend on a file or folder, given by its path, name or SHA-256."""
         from voxlex_catalog.lineage import dependents
 
         return _frame(dependents(self.index(), os.fspath(file)))

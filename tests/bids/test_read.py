@@ -231,3 +231,27 @@ def test_two_reconstructions_are_not_two_runs(dataset, run):
     dataset.run("sub-01_task-t_rec-plain_run-1")
     assert "are the same run" in refusal(run, dataset.read())
     assert run(dataset.read(entities={"rec": "moco", "run": 1})).last.computed == 1
+
+
+@pytest.mark.parametrize("left", [None, "space-T1w_bold.nii"])
+def test_a_subject_without_preprocessed_images_must_be_left_out_by_name(dataset, run, left):
+    derived = Dataset(dataset.root / "derivatives/prep")
+    for stem in ("sub-01_task-t", "sub-02_task-t", "sub-03_task-other"):
+        dataset.events(stem)
+    derived.image("sub-01_task-t_space-MNI_bold.nii", signal())
+    if left:
+        derived.image(f"sub-02_task-t_{left}", signal())
+    given = {"derivatives": str(derived.root), "space": "MNI"}
+    said = refusal(run, dataset.read(**given))
+    assert 'exclude = { "02"' in said and "03" not in said.replace(str(dataset.root), "")
+    assert run(dataset.read(**given, subjects="01")).last.computed == 1
+    workspace = run(dataset.read(**given, exclude={"02": "fMRIPrep failed"}))
+    assert workspace.query("select subject from exclusions").subject.tolist() == ["02"]
+
+
+def test_the_closing_summary_counts_the_warnings(dataset, run):
+    dataset.image("sub-01_task-t_run-1_bold.nii", signal())
+    dataset.events("sub-01_task-t_run-2")
+    summary = run(dataset.read()).last
+    assert summary.warnings == {"bold": {"no mask": 1, "runs left out": 1}}
+    assert "bold: no mask (1), runs left out (1)" in str(summary)

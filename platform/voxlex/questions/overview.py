@@ -38,6 +38,15 @@ def workspace_overview(index: Index, run: str | None = None) -> list[Row]:
     ]
 
 
+def count_warnings(index: Index, run_id: str) -> dict[str, dict[str, int]]:
+    """For each of a run's steps that has any, the warnings by topic."""
+    return {
+        step["step"]: {row["warning"]: row["count"] for row in rows}
+        for step in lookup.list_steps(index, run_id)
+        if (rows := lookup.step_summary(index, step)["warnings"])
+    }
+
+
 def step_overview(index: Index, text: str) -> Row:
     ref = lookup.find_step(index, text)
     step = lookup.step_record(index, ref) | lookup.count_units(index, ref)
