@@ -4,8 +4,10 @@ import hashlib
 import os
 import re
 import sqlite3
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +30,7 @@ _LOCK = int.from_bytes(b"voxlex")
 
 
 def sqlite_file(storage: Storage) -> Path:
-    """Inside a workspace on a local, writable disk, and otherwise in the user's cache."""
+    """Inside a workspace on a local, writable disk, or else in the user's cache if there is one."""
     if isinstance(storage, Disk):
         file = Path(storage.url, "catalog.sqlite")
         if all(map(_writable, [file.parent, file])) and _file_system(file) in _LOCAL:
@@ -36,7 +38,16 @@ def sqlite_file(storage: Storage) -> Path:
     from platformdirs import user_cache_path
 
     name = hashlib.sha256(storage.url.encode()).hexdigest()[:32]
-    return user_cache_path("voxlex", ensure_exists=True) / f"{name}.sqlite"
+    with suppress(OSError):
+        if _writable(folder := user_cache_path("voxlex", ensure_exists=True)):
+            return folder / f"{name}.sqlite"
+    return Path(_temporary_folder().name, f"{name}.sqlite")
+
+
+@cache
+def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
+    """Goes when the process ends."""
+    return tempfile.TemporaryDirectory(prefix="voxlex-")
 
 
 def _writable(path: Path) -> bool:

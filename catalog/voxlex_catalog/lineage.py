@@ -104,7 +104,7 @@ def packages(units: Iterable[Any]) -> dict[str, str]:
 
 
 def dependents(index: Index, file: str) -> list[Row]:
-    """Every run's results that depend on a file, given by its path, name or SHA-256.
+    """Every run's results that depend on a file or folder, given by its path, name or SHA-256.
 
     A file that exists is also known by its content, wherever it lay when it was read.
     """
@@ -119,9 +119,10 @@ def dependents(index: Index, file: str) -> list[Row]:
         matches = known.sha256.startswith(file)
     else:
         # Not LIKE, which ignores letter case in SQLite.
-        tail = db.storable("/" + path.as_posix().lstrip("/"))
-        ending = func.substr(known.path, func.length(known.path) - len(tail) + 1)
-        matches = or_(ending == tail, known.path == str(path.resolve()))
+        whole = known.path + "/"
+        tails = [path.resolve()] if path.is_dir() else [path, path.resolve()]
+        parts = (db.storable(f"/{tail.as_posix().strip('/')}/") for tail in tails)
+        matches = or_(*(func.replace(whole, part, "") != whole for part in parts))
     reached = select(known.key).where(matches).cte("reached", recursive=True)
     reached = reached.union(
         select(db.inputs.c.key).join(reached, db.inputs.c.input == reached.c.key)

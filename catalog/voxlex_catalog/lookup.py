@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import Literal
+from typing import Literal, get_args
 
 from sqlalchemy import BigInteger, ColumnElement, case, cast, func, select
 
@@ -135,6 +135,8 @@ def exclusions(index: Index, ref: StepRef) -> list[Row]:
 
 def usage(index: Index, run_id: str, by: By) -> list[Row]:
     """What a run's results took when they were computed, the slowest first."""
+    if by not in get_args(By):
+        raise WorkspaceError(f"Usage is added up by {', '.join(get_args(By))}, not by {by!r}.")
     groups = [db.run_units.c[name] for name in ("step", "subject") if by in (name, "both")]
     unit = db.units.c
     seconds = func.sum(unit.seconds).label("seconds")

@@ -68,6 +68,9 @@ def test_a_bad_file_is_found_by_path_name_checksum_or_content(cli, run, toy, tmp
         assert found.step.tolist() == ["read", "scaled", "mean"]
         assert found.labels[0] == {"subject": "02"}
     assert "No result" in cli("depends", "2.txt")
+    for folder in (tmp_path / "data", "data"):
+        assert ws.depends(folder).step.tolist() == ["read"] * 3 + ["scaled"] * 3 + ["mean"]
+    assert ws.depends("ata").empty
 
 
 def test_a_file_that_was_moved_and_then_edited_is_still_found(run, toy, tmp_path):
@@ -156,8 +159,11 @@ def test_a_named_run_is_found_later(cli, run, toy):
     assert [row["name"] for row in cli("ls", "--runs", "--json")] == [None, "submitted"]
 
 
-def test_a_moved_read_only_workspace_opens_and_is_left_alone(run, toy, tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+@pytest.mark.parametrize("cache", ["cache", "data/01.txt/unusable"])
+def test_a_moved_read_only_workspace_opens_and_is_left_alone(
+    run, toy, tmp_path, monkeypatch, cache
+):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / cache))
     run(toy)
     moved = (tmp_path / "workspace").rename(tmp_path / "elsewhere")
     (moved / "catalog.sqlite").unlink(missing_ok=True)

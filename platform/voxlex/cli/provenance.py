@@ -44,6 +44,8 @@ def lineage(
         for topic, count in one["warnings"].items():
             say(f"  warning: {topic} ({count:,})")
         files = [file for file in one["files"] if file["path"] not in listed]
+        if earlier := [f["path"] for f in one["files"] if f["path"] in listed]:
+            say(f"  as above: {some(PurePath(path).name for path in earlier)}")
         listed.update(file["path"] for file in files)
         for file in files[:FILES]:
             say(f"  {file['sha256'][:12]}  {PurePath(file['path']).name}")
@@ -61,7 +63,7 @@ def depends(
     Parameters
     ----------
     file
-        The file's path, its name, or the start of its SHA-256.
+        A file's or folder's path or name, or the start of a file's SHA-256.
     """
     rows = dependents(Workspace(workspace).index(), file)
     if as_json:
