@@ -195,9 +195,10 @@ class Results:
             choices = kept.values(name)
             known = {text: value for value in choices for text in (str(value), _spelling(value))}
             if unknown := texts - known.keys():
+                unsplit = f"It is not split by {name}. `query` chooses among a table's rows."
                 raise InputError(
                     f"Step {self.step!r} has no result with {name} {some(sorted(unknown))}. "
-                    + (f"It has: {some(choices)}." if choices else f"It is not split by {name}.")
+                    + (f"It has: {some(choices)}." if choices else unsplit)
                 )
             chosen = {known[text] for text in texts}
             kept = Results((result for result in kept if result.label(name) in chosen), self.step)

@@ -72,7 +72,7 @@ def load_study(source: StudyLike, overrides: Iterable[str] = ()) -> Study:
     tables = document.get("steps")
     if not isinstance(tables, dict) or not 0 < len(tables) <= MOST_STEPS:
         raise study_error(f"{file or 'A study'} needs 1 to {MOST_STEPS:,} [steps.NAME] tables.")
-    for text in overrides:
+    for text in [overrides] if isinstance(overrides, str) else overrides:
         _override(tables, text)
     steps = {name: _step(name, table) for name, table in tables.items()}
     name = str(document.get("name") or (file.stem if file else "study"))

@@ -16,7 +16,7 @@ from voxlex.study import study_error
 def build_job(job: type[Job], parameters: Mapping[str, Any], scope: Scope) -> Job:
     """Raises a group of `InputError`, one for each parameter that is wrong."""
     try:
-        return job.model_validate(parameters, context=scope)
+        return _without_stray_flags(job.model_validate(parameters, context=scope), parameters)
     except ValidationError as error:
         # A union fails once for each of its members. Our own words say most, so they win.
         details = sorted(error.errors(), key=lambda detail: detail["type"] == "value_error")
@@ -28,6 +28,14 @@ def build_job(job: type[Job], parameters: Mapping[str, Any], scope: Scope) -> Jo
         if any(text.endswith(f"Did you mean {name!r}?") for text in messages.values()):
             messages.pop((name,), None)
     raise ExceptionGroup("parameters", [study_error(text) for text in messages.values()])
+
+
+def _without_stray_flags(job: Job, parameters: Mapping[str, Any]) -> Job:
+    """pydantic would take `true` for the number 1."""
+    for name, value in parameters.items():
+        if isinstance(value, bool) and type(getattr(job, name)) in (int, float):
+            raise study_error(f"`{name}` should be a number, but is {str(value).lower()}.")
+    return job
 
 
 def _spelt_out(parameters: Mapping[str, Any], details: list[ErrorDetails]) -> dict[str, Any]:

@@ -123,3 +123,9 @@ def test_the_schema_accepts_real_studies_and_catches_a_typo(cli, shared):
         jsonschema.validate(tomllib.loads(file.read_text()), schema)
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(tomllib.loads(GOOD + "lable = 'x'"), schema)
+
+
+def test_true_is_not_the_number_one(toy, tmp_path):
+    ws = Workspace(tmp_path / "workspace")
+    with pytest.raises(InputError, match="`factor` should be a number, but is true"):
+        ws.run({"steps": toy}, overrides="scaled.factor=true")

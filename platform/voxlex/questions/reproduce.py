@@ -91,7 +91,10 @@ def _unchanged_files(manifest: Manifest, prints: Fingerprints) -> dict[str, Path
             prints.look(path)
     for role, path in files.items():
         if path in prints.errors:
-            raise prints.errors[path]
+            raise InputError(
+                f"{prints.errors[path]} If it has moved, run the study again, which computes "
+                "nothing and records where the file is now."
+            )
         if prints.digests.get(path) != manifest["files"][role]["sha256"]:
             raise InputError(f"{path} has changed since the result was computed from it.")
     return files
