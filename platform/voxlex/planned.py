@@ -9,8 +9,7 @@ from voxlex.fingerprints import Fingerprints
 from voxlex.job import Unit
 from voxlex.parameters import map_leaves
 from voxlex.plain import plain
-from voxlex.problems import BlockedError as BlockedError
-from voxlex.problems import Faults, InputError, collect_notes
+from voxlex.problems import BlockedError, Faults, InputError, collect_notes
 from voxlex.results import Result, Results
 from voxlex_catalog.keys import content_key
 from voxlex_catalog.manifest import Manifest, Recipe, Source, read_manifest

@@ -34,6 +34,14 @@ def slices(masks):
     return {name: np.unique(VOXELS[mask] // 16).tolist() for name, mask in masks.items()}
 
 
+def test_a_bad_image_does_not_hide_bad_labels(tmp_path):
+    blurred = nib.Nifti1Image(np.full((2, 2, 2), 1.5), np.eye(4))
+    with pytest.raises(ExceptionGroup) as raised:
+        read_atlas(*save(tmp_path, blurred, {1.5: "Insula_L"}))
+    image, labels = map(str, raised.value.exceptions)
+    assert "atlas.nii.gz holds values" in image and "labels.tsv, line 2" in labels
+
+
 def test_read_atlas_is_pinned(run, tmp_path):
     assert ReadAtlas.version == 2
     image, labels = map(str, save(tmp_path))

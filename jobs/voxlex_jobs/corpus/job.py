@@ -7,7 +7,7 @@ from pydantic import Field
 
 from voxlex.job import Cost, Facts, Job, Output, Unit
 from voxlex.parameters import Files
-from voxlex.problems import InputError
+from voxlex.problems import Faults
 
 CHUNK = 1 << 20
 
@@ -32,18 +32,14 @@ class ReadCorpus(Job):
     def check(self, unit: Unit) -> Facts:
         from voxlex_jobs.corpus.sources import check_start
 
-        problems, tokens = [], 0.0
+        faults, tokens = Faults(), 0.0
         for path in self.files:
-            try:
-                check_start(path)
-            except InputError as problem:
-                problems.append(problem)
-                continue
+            faults.attempt(check_start, path)
+        faults.raise_any()
+        for path in self.files:
             # English takes about six bytes a word, and compresses about fourfold.
             packed = path.suffix.lower() in (".gz", ".bz2", ".xz", ".zip")
             tokens += path.stat().st_size * (4 if packed else 1) / 6
-        if problems:
-            raise ExceptionGroup("corpus files", problems)
         # Heaps' law, fitted to Wikipedia. Both figures serve only to forecast costs.
         return {"about_tokens": round(tokens), "about_words": round(18 * tokens**0.5)}
 

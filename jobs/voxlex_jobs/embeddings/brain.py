@@ -5,8 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from voxlex.planned import BlockedError
-from voxlex.problems import note
+from voxlex.problems import BlockedError, note
 from voxlex.results import Results
 from voxlex_jobs.embeddings.triplets import brain_similarity
 from voxlex_jobs.inputs.labels import match_labels

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from voxlex.job import Cost, Facts, Job, Output, Unit
 from voxlex.parameters import FolderOrEntries
-from voxlex.problems import InputError, note, some
+from voxlex.problems import Faults, note, some
 from voxlex.tasks import Tasks
 from voxlex_jobs.citations import RUAN
 from voxlex_jobs.features.kind import feature_facts, features_output
@@ -42,14 +42,10 @@ class PictureJob(Job):
         yield self.unit(reads={f"{s}/{n}": p for s, paths in found for n, p in enumerate(paths)})
 
     def _checked_stimuli(self, unit: Unit) -> list[str]:
-        problems = []
+        faults = Faults()
         for path in unit.files.values():
-            try:
-                picture_size(path)
-            except InputError as error:
-                problems.append(error)
-        if problems:
-            raise ExceptionGroup("pictures", problems)
+            faults.attempt(picture_size, path)
+        faults.raise_any()
         return list(_pictures(unit))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from voxlex.problems import InputError, note, some
+from voxlex.problems import Faults, InputError, note, some
 from voxlex_jobs.inputs.grids import Grid, match_volume, require_same_space
 from voxlex_jobs.inputs.labels import repeated
 from voxlex_jobs.inputs.nifti import open_image
@@ -68,18 +68,15 @@ def read_atlas(
     image: Path, labels: Path | None = None, *, space: str = "MNI", regions: Regions = None
 ) -> Atlas:
     """Read a label image and the table that names its values. Unnamed, a label is its value."""
-    opened = open_image(image, space=space)
-    volume = opened.volume()
-    inside = (volume > 0.02) | (volume < -0.02)  # NaN is background too.
-    labelled = _whole_numbers(image, volume[inside])
-    present = np.unique(labelled)
-    if not 0 < len(present) <= MAX_LABELS:
-        raise InputError(
-            f"{image} has {len(present):,} labels. Give a label image with 1 to {MAX_LABELS:,}.",
-            topic="limit" if len(present) else "atlas",
-        )
+    faults = Faults()
+    read = faults.attempt(_read_labelled, image, space)
+    named = faults.attempt(read_label_names, labels) if labels else None
+    faults.raise_any()
+    assert read is not None
+    grid, inside, labelled, present = read
     values = [int(value) for value in present]
-    named = read_label_names(labels) if labels else {value: str(value) for value in values}
+    if named is None:
+        named = {value: str(value) for value in values}
     unnamed = [value for value in values if value not in named]
     counted_from_zero = 0 in named and unnamed == [len(named)] == [max(named) + 1]
     if len(unnamed) > len(values) / 2 or counted_from_zero:
@@ -96,11 +93,28 @@ def read_atlas(
     # Lost labels are kept, so that a region made of them is empty and not a misspelling.
     values = sorted({*values, *(named if regions else ())} - {0})
     names = [named.get(value, str(value)) for value in values]
-    positions = np.zeros(opened.grid.shape, dtype=np.uint16)
+    positions = np.zeros(grid.shape, dtype=np.uint16)
     positions[inside] = np.searchsorted(values, labelled) + 1
     members = group_labels(names, values, regions)
     rest = OTHER if regions == "lobes" else None
-    return Atlas(opened.grid, positions, names, values, members, rest)
+    return Atlas(grid, positions, names, values, members, rest)
+
+
+def _read_labelled(
+    image: Path, space: str
+) -> tuple[Grid, NDArray[np.bool_], NDArray[Any], NDArray[Any]]:
+    """The image's grid, which voxels have a label, their values, and the distinct values."""
+    opened = open_image(image, space=space)
+    volume = opened.volume()
+    inside = (volume > 0.02) | (volume < -0.02)  # NaN is background too.
+    labelled = _whole_numbers(image, volume[inside])
+    present = np.unique(labelled)
+    if not 0 < len(present) <= MAX_LABELS:
+        raise InputError(
+            f"{image} has {len(present):,} labels. Give a label image with 1 to {MAX_LABELS:,}.",
+            topic="limit" if len(present) else "atlas",
+        )
+    return opened.grid, inside, labelled, present
 
 
 def read_label_names(path: Path) -> dict[int, str]:
