@@ -150,11 +150,23 @@ def _with_row_names(sheet: Sheet, names: Row, below: list[Row]) -> Row:
     if not (below and all(len(row) == len(names) + 1 for row in below)):
         return names
     labels = [row[0] for row in below]
-    counted = labels == [str(n + 1) for n in range(len(labels))]
+    if set(labels) <= set(names):
+        return ["", *names]
+    # Between commas, one cell too many may instead be a decimal comma, unless there are points.
+    points = any(_is_fraction(cell) for row in below for cell in row[:_GLANCE])
+    if sheet.delimiter not in ("\t", " ", ";", *[","] * points):
+        return names
+    if labels == [str(n + 1) for n in range(len(labels))]:
+        return ["", *names]
     # Under `stimulus`, the labels are where they belong, and it is the last name that is missing.
-    worded = all(map(is_text, labels)) and (
-        fold(names[0]) not in STIMULUS_COLUMNS[:4] or is_text(below[0][1])
-    )
-    # Between commas, one cell too many may instead be a decimal comma.
-    plain = sheet.delimiter in ("\t", " ", ";") and (counted or worded)
-    return ["", *names] if plain or set(labels) <= set(names) else names
+    if fold(names[0]) in STIMULUS_COLUMNS[:4] and not is_text(below[0][1]):
+        return names
+    if not all(map(is_text, labels)):
+        if any(map(_is_fraction, labels)) or len(set(labels)) < len(labels):
+            return names
+        note(
+            "row names",
+            f"{sheet.path}: the header is one cell short, so each row's first cell was taken for "
+            "its name, as R writes it. If a column lacks its name instead, add that.",
+        )
+    return ["", *names]
