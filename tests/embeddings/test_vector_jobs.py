@@ -126,6 +126,7 @@ def test_an_empty_region_is_reported_and_the_others_go_on(run, tmp_path):
             "scores": {"job": "wordsim", "vectors": "@swe", "ratings": {"pairs": "@pairs"}},
             "rdm": {"job": "rdm", "patterns": "@patterns"},
             "rsa": {"job": "rsa", "brain": "@rdm", "models": {"joint": "@joint"}},
+            "encode": {"job": "encode", "patterns": "@patterns", "features": "@joint"},
         }
     )
     assert set(workspace.table("constraints")["region"]) == {"front"}
@@ -133,7 +134,8 @@ def test_an_empty_region_is_reported_and_the_others_go_on(run, tmp_path):
     assert scores[["region", "n_pairs"]].to_numpy().tolist() == [["front", 45]] * 2
     lacking = workspace.table("rsa").set_index("model")["rho"].isna().to_dict()
     assert lacking == {"joint[region=back]": True, "joint[region=front]": False}
-    for step in ("constraints", "swe", "joint", "scores", "rsa"):
+    assert workspace.table("encode")["model"].tolist() == ["features[region=front]"]
+    for step in ("constraints", "swe", "joint", "scores", "rsa", "encode"):
         assert "empty region" in files.notes(workspace, step)
     with pytest.raises(InputError, match="region is empty"):
         WordVectors.load(workspace.results("swe", region="back"))

@@ -165,6 +165,20 @@ def test_an_empty_map_stops_the_test_until_its_subject_is_excluded(run, tmp_path
     assert ws.open("group").attrs["subjects"] == ["01", "03", "04"]
 
 
+def test_a_map_that_no_subject_has_does_not_stop_the_others(run, tmp_path):
+    steps = write_study(tmp_path, 4) | {"group": GROUP}
+    level = pd.read_table(steps["planted"]["file"], index_col=0) * 0 + 1
+    level.to_csv(tmp_path / "level.tsv", sep="\t")
+    steps["level"] = {"job": "read.features", "file": str(tmp_path / "level.tsv")}
+    steps["light"]["models"] = {"planted": "@planted", "level": "@level"}
+    ws = run(steps)
+    assert ws.table("group", "group_tests")["map"].tolist() == ["planted"]
+    assert "'level' is empty in every" in str(ws.results("group")[0].manifest["warnings"])
+    del steps["light"]["models"]["planted"]
+    with pytest.raises(RunError, match=r"empty in every subject.*Correct that step"):
+        run(steps)
+
+
 def shifted(subject, image):
     return image.slicer[1:] if subject == "02" else image
 

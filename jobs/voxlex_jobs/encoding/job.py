@@ -135,7 +135,8 @@ class Encode(SubjectJob):
             self.permutations,
             self.seed,
         )
-        design = tasks.add(work.prepare, patterns, self.models, self.blocks, settings)
+        models = work.trained(self.models)
+        design = tasks.add(work.prepare, patterns, models, self.blocks, settings)
         fixed = {} if subject.rule.selects else subject.selected()
         maps = [
             tasks.add(work.map_block, patterns.take(block), design, work.shares(fixed, block))
@@ -158,7 +159,7 @@ class Encode(SubjectJob):
                 for orders in slices(self.permutations + 1, step)
             ]
             for region in subject.regions
-            for model in self.models
+            for model in models
         }
         return tasks.add(work.output, subject, design, maps, tested)
 

@@ -93,6 +93,20 @@ def covered(stimuli: Sequence[str], models: Mapping[str, Results], *, whose: str
     return list(stimuli)
 
 
+def trained(models: Mapping[str, Results]) -> dict[str, Results]:
+    """Without the vectors of empty regions, which have no words."""
+    empty = [name for name, model in models.items() if model.one().sizes.get("word") == 0]
+    if len(empty) == len(models):
+        raise InputError(
+            f"The model {some(map(repr, empty))} has no words, because its region is empty. "
+            "Select a region in which the data have two voxels or more.",
+            topic="empty region",
+        )
+    if empty:
+        note("empty region", f"Left out, as the models of empty regions: {some(empty)}.")
+    return {name: model for name, model in models.items() if name not in empty}
+
+
 def prepare(
     patterns: Patterns, models: Mapping[str, Results], blocks: Results | None, settings: Settings
 ) -> Design:

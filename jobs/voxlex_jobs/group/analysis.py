@@ -9,18 +9,39 @@ import numpy as np
 from numpy.typing import NDArray
 
 from voxlex.job import Output
-from voxlex.problems import note
+from voxlex.problems import InputError, note, some
 from voxlex.results import Result
 from voxlex_jobs.group.design import Alternative, Design, Floats
 from voxlex_jobs.group.participants import Sample
 from voxlex_jobs.group.peaks import find_peaks
-from voxlex_jobs.group.permutation import GroupMaps, PermutationTest
+from voxlex_jobs.group.permutation import GroupMaps, PermutationTest, Tally
 from voxlex_jobs.group.subjects import SubjectMaps, stack_maps
 from voxlex_jobs.inputs.grids import Grid
 from voxlex_jobs.patterns.kind import voxel_coords
 from voxlex_jobs.regions.load import names_at
 
 MAX_CLUSTERS = 200
+
+
+def tally(test: PermutationTest | None, part: int, parts: int) -> Tally | None:
+    return None if test is None else test.tally(part, parts)
+
+
+def finish(test: PermutationTest | None, tallies: Sequence[Tally | None]) -> GroupMaps | None:
+    return None if test is None else test.finish([own for own in tallies if own is not None])
+
+
+def _tested(asked: Mapping[str, GroupMaps | None]) -> dict[str, GroupMaps]:
+    tests = {name: test for name, test in asked.items() if test is not None}
+    if empty := [repr(name) for name in asked if name not in tests]:
+        said = (
+            f"The map of {some(empty)} is empty in every subject, and cannot be tested. The "
+            "warnings of the step that made it say why."
+        )
+        if not tests:
+            raise InputError(f"{said} Correct that step.", topic="missing map")
+        note("empty map", said)
+    return tests
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,9 +62,12 @@ class Analysis:
 
     def prepare(
         self, batches: Sequence[Sequence[SubjectMaps]], name: str, voxels: NDArray[np.intp]
-    ) -> PermutationTest:
+    ) -> PermutationTest | None:
+        """None for a map that is empty in every subject, so that the others are still tested."""
+        if (maps := stack_maps(list(chain(*batches)), name, voxels)) is None:
+            return None
         return PermutationTest(
-            stack_maps(list(chain(*batches)), name, voxels),
+            maps,
             self.design,
             permutations=self.permutations,
             alternative=self.alternative,
@@ -52,8 +76,9 @@ class Analysis:
         )
 
     def output(
-        self, tests: Mapping[str, GroupMaps], voxels: NDArray[np.intp], atlas: Result | None
+        self, asked: Mapping[str, GroupMaps | None], voxels: NDArray[np.intp], atlas: Result | None
     ) -> Output:
+        tests = _tested(asked)
         results = list(tests.values())
         names = ["t", "effect", "p", "p_fwe", "p_fdr", *["tfce"] * (self.correction == "tfce")]
         # p stays in double precision, so that 500/10,000 is not above 0.05.

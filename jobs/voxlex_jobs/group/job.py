@@ -133,8 +133,7 @@ class Group(Job):
         return Cost(maps * seconds, 4 * (maps + 4) * subjects * voxels, 24 * maps * voxels, 30)
 
     def graph(self, unit: Unit, tasks: Tasks) -> Output:
-        from voxlex_jobs.group.analysis import Analysis
-        from voxlex_jobs.group.permutation import PermutationTest
+        from voxlex_jobs.group.analysis import Analysis, finish, tally
 
         own, grid = inputs.by_subject(self.maps), Grid.from_attrs(unit.facts["grid"])
         with collect_notes():  # `check` has recorded them.
@@ -161,8 +160,8 @@ class Group(Job):
         tests = {}
         for name in unit.facts["maps"]:
             test = tasks.add(analysis.prepare, read, name, voxels)
-            tallies = [tasks.add(PermutationTest.tally, test, n, parts) for n in range(parts)]
-            tests[name] = tasks.add(PermutationTest.finish, test, tallies)
+            tallies = [tasks.add(tally, test, n, parts) for n in range(parts)]
+            tests[name] = tasks.add(finish, test, tallies)
         atlas = None if self.atlas is None else self.atlas.one()
         return tasks.add(analysis.output, tests, voxels, atlas)
 

@@ -109,13 +109,15 @@ def any_voxels(batches: Sequence[Sequence[SubjectMaps]], grid: Grid) -> NDArray[
 
 def stack_maps(
     subjects: Sequence[SubjectMaps], name: str, voxels: NDArray[np.intp]
-) -> NDArray[np.float32]:
-    """The map `name` of each subject, (subject, voxel), with NaN for gaps."""
+) -> NDArray[np.float32] | None:
+    """The map `name` of each subject, (subject, voxel), with NaN for gaps. None if none has it."""
     labels = [own.subject for own in subjects]
     values = np.full((len(subjects), len(voxels)), np.nan, np.float32)
     for row, own in zip(values, subjects, strict=True):
         row[np.searchsorted(voxels, own.voxels)] = own.maps.get(name, np.nan)
     known = np.isfinite(values)
+    if not known.any():
+        return None
     if lacking := [labels[row] for row in np.flatnonzero(~known.any(axis=1))]:
         raise InputError(
             f"The map of {name!r} is empty for subject {some(lacking)}. The warnings of the step "
