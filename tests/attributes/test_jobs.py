@@ -73,7 +73,7 @@ def test_two_subjects_to_their_lattices(run, cli, tmp_path):
     ],
 )
 def test_pinned_output(run, tmp_path, job, columns, score):
-    assert getattr(jobs, job.capitalize()).version == 1
+    assert getattr(jobs, job.capitalize()).version == (2 if job == "vbem" else 1)
     workspace = run(read(tmp_path, SMALL.draw(0)[1]) | learn(job, attributes=3))
     found = cells(workspace.table("context"))
     assert (2 ** np.arange(24) @ found).tolist() == columns

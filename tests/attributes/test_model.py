@@ -14,6 +14,7 @@ from voxlex_jobs.attributes.baselines import baseline_attributes, informative_th
 from voxlex_jobs.attributes.choice import Learner, Splits, learn_attributes, repeatability
 from voxlex_jobs.attributes.evidence import Centred, Evidence
 from voxlex_jobs.attributes.planted import Planted, wrong_cells
+from voxlex_jobs.attributes.recoding import sparsest_codings
 from voxlex_jobs.attributes.updates import _shape_gain
 from voxlex_jobs.attributes.vbem import fit_attributes
 
@@ -102,6 +103,27 @@ def test_recovery_at_the_papers_size(count, how):
     )
 
 
+GROUP = np.arange(36)[:, None] // 6
+
+
+@pytest.mark.parametrize(
+    "context",
+    [np.arange(6) == GROUP, np.arange(5) == GROUP, np.arange(5) < GROUP],
+    ids=["categories", "categories and a rest", "nested"],
+)
+def test_attributes_that_exclude_or_imply_each_other_are_recovered(context):
+    rng, count = np.random.default_rng(0), context.shape[1]
+    responses = context @ rng.exponential(size=(count, 60)) + rng.normal(size=(8, 36, 60))
+    assert wrong_cells(context, fit_attributes(Evidence.of(responses), count).context) == 0
+
+
+def test_unions_of_categories_are_recoded_as_the_categories():
+    truth = np.arange(3) == GROUP // 2
+    codings = sparsest_codings(1.0 - truth.T)
+    assert min(wrong_cells(truth, coding.T) for coding in codings) == 0
+    assert sparsest_codings(np.float64(list(product((0, 1), repeat=3))).T) == []
+
+
 def test_units_baselines_and_missing_runs_do_not_matter():
     context, responses = replace(SMALL, runs=12).draw(0)
     rng = np.random.default_rng(1)
@@ -117,9 +139,7 @@ def test_shared_noise_is_estimated_as_factor_analysis_does_and_no_longer_mislead
     theirs = FactorAnalysis(3).fit(residuals).get_covariance() * 48 / 47
     np.testing.assert_allclose(np.linalg.inv(evidence.noise.weigh(np.eye(100))), theirs, atol=0.02)
     assert wrong_cells(context, fit_attributes(evidence, 8).context) <= 1
-    assert (
-        wrong_cells(context, fit_attributes(Evidence.of(responses, shared=False), 8).context) > 10
-    )
+    assert wrong_cells(context, fit_attributes(Evidence.of(responses, shared=False), 8).context) > 5
     assert Evidence.of(Planted(5).draw(0)[1]).noise.factors == 0
 
 

@@ -196,7 +196,7 @@ class Vbem(Learn):
     of each count, and how well each attribute repeats between halves of the runs.
     """
 
-    version = 1
+    version = 2
     described = "learned by variational Bayesian EM"
     method = "vbem"
 

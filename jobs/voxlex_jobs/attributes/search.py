@@ -6,6 +6,7 @@ better once the rest has settled around it.
 """
 
 import math
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from voxlex_jobs.attributes.evidence import Floats, leading
+from voxlex_jobs.attributes.recoding import sparsest_codings
 from voxlex_jobs.attributes.updates import (
     Problem,
     assign,
@@ -25,6 +27,8 @@ from voxlex_jobs.kernel import REORDER, kernel
 
 TEMPERATURES = 10
 GUESSES = 4
+#: In nats, what another coding must add to replace the context.
+LEAST_GAIN = 0.5
 #: How many of a stimulus's least certain attributes are tried in every combination.
 QUICK_ROW, FULL_ROW = 3, 10
 AND, OR, XOR, AND_NOT, COMPLEMENT, RESEED = range(6)
@@ -48,7 +52,10 @@ def anneal(problem: Problem, count: int, rng: Generator, *, samples: int = 1000)
 
 
 def search(problem: Problem, count: int, rng: Generator) -> State:
-    """The best of a short annealing and some searches of the whitened problem, improved further."""
+    """The best of a short annealing and some searches of the whitened problem, improved further.
+
+    Sparser and nested codings of the result are tried last.
+    """
     whitened = _whiten(problem, count)
     guesses = [
         _start(whitened, random < 0.5)
@@ -61,6 +68,13 @@ def search(problem: Problem, count: int, rng: Generator) -> State:
     starts.append(anneal(problem, count, rng, samples=10))
     state = starts[np.argmax([_improve(problem, start, 2 * count, rng) for start in starts])]
     _improve(problem, state, 10 * count, rng)
+    score = _nest(problem, state)
+    while starts := [_start(problem, coding) for coding in sparsest_codings(state.context)]:
+        other = starts[np.argmax([_nest(problem, start) for start in starts])]
+        _improve(problem, other, 10 * count, rng)
+        if (gain := _nest(problem, other) - score) < LEAST_GAIN:
+            break
+        state, score = other, score + gain
     _settle(problem, state, FULL_ROW)
     return state
 
@@ -71,6 +85,27 @@ def _start(problem: Problem, context: NDArray[np.bool_]) -> State:
     state = State(entries, product(entries, problem.design), features)
     _refit(problem, state, 10)
     return state
+
+
+def _nest(problem: Problem, state: State) -> float:
+    """Extend attributes over others that they exclude, while that helps. Returns the score.
+
+    A subcategory then holds only what its pattern adds to its category's.
+    """
+    best, before = _settle(problem, state, QUICK_ROW), -math.inf
+    while best > before:
+        before = best
+        for k, j in permutations(range(len(state.context)), 2):
+            wide, narrow = state.context[k], state.context[j]
+            if wide @ narrow < narrow.sum() / 4:
+                trial = State(*map(np.copy, state))
+                trial.context[k] = np.maximum(wide, narrow)
+                trial.spread[k] = trial.context[k] @ problem.design
+                trial.features[j] = np.maximum(trial.features[j] - trial.features[k], 0)
+                if (score := _refit(problem, trial, 5)[0]) > best + LEAST_GAIN:
+                    best = score
+                    _copy(trial, state)
+    return float(best)
 
 
 def _whiten(problem: Problem, count: int) -> Problem:
