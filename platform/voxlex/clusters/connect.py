@@ -9,7 +9,7 @@ from distributed import Client, Security
 from distributed.utils import silence_logging_cmgr
 
 from voxlex.clusters.files import ClusterSpec, Processes, Queue, Running, read_cluster
-from voxlex.clusters.local import local_client, process_client
+from voxlex.clusters.local import hushed, local_client, process_client
 from voxlex.problems import InputError
 from voxlex_catalog.errors import WorkspaceError
 
@@ -63,4 +63,4 @@ def _running(spec: Running) -> Iterator[Client]:
                 "and any TLS files."
             ) from None
         with client:
-            yield client
+            yield hushed(client)

@@ -5,6 +5,7 @@ other users through loopback. So messages stay in memory or use mutual TLS, and 
 Dask always opens are on loopback and serve nothing.
 """
 
+import asyncio
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -68,7 +69,7 @@ def local_client(threads: int | None = None) -> Iterator[Client]:
         ) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
-        yield client
+        yield hushed(client)
 
 
 @contextmanager
@@ -93,7 +94,22 @@ def process_client(
         ) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
-        yield client
+        yield hushed(client)
+
+
+def hushed(client: Client) -> Client:
+    """For a client whose event loop voxlex started, and will stop.
+
+    Dask paces its messages by waits that time out. asyncio would print one that ended just as the
+    loop did, as an error that nobody retrieved.
+    """
+
+    def report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        if not isinstance(context.get("exception"), TimeoutError):
+            loop.default_exception_handler(context)
+
+    client.loop.asyncio_loop.set_exception_handler(report)  # type: ignore[union-attr]
+    return client
 
 
 def new_security() -> Security:

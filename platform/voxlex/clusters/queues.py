@@ -17,7 +17,14 @@ from distributed import Client, Security, Status
 from platformdirs import user_state_path
 
 from voxlex.clusters.files import Queue, seconds
-from voxlex.clusters.local import CONFIG, LOOPBACK, NO_DASHBOARD, WORKER_PROCESSES, new_security
+from voxlex.clusters.local import (
+    CONFIG,
+    LOOPBACK,
+    NO_DASHBOARD,
+    WORKER_PROCESSES,
+    hushed,
+    new_security,
+)
 from voxlex.clusters.scaling import Roll, Scaling
 from voxlex_catalog.errors import WorkspaceError
 
@@ -40,7 +47,7 @@ def queue_client(spec: Queue) -> Iterator[Client]:
             cluster.adapt(
                 Scaling, minimum=1, maximum=spec.jobs, spec=spec, folder=folder, roll=roll
             )
-            yield client
+            yield hushed(client)
 
 
 @contextmanager
