@@ -2,11 +2,14 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import pytest
 
 from clusters.rig import MEAN
 from voxlex import RunError, Workspace
+from voxlex.runner import run_study
+from voxlex.study import load_study
 from voxlex_catalog import summaries
 from voxlex_catalog.errors import DamagedError, WorkspaceError
 from voxlex_catalog.storage import result_folder
@@ -86,9 +89,8 @@ def test_failure_damage_and_garbage(ws, toy, tmp_path):
 
 @pytest.mark.parametrize("ws", ["disk-sqlite", "disk-postgres"], indirect=True)
 def test_many_readers_index_a_run_once(ws, toy, client):
-    elsewhere = Workspace()
-    elsewhere.index = lambda: None
-    elsewhere.run({"steps": toy}, client=client, progress=False)
+    # Unlike `Workspace.run`, this leaves the index behind.
+    run_study(load_study({"steps": toy}), ws.storage, lambda: nullcontext(client), progress=False)
     with ThreadPoolExecutor(6) as pool:
         counts = pool.map(lambda _: len(Workspace().query("select * from run_units")), range(6))
         assert list(counts) == [7] * 6
