@@ -51,9 +51,8 @@ FORMS = {
     "R's row names": CLEAN.replace("\n0.5", "\n1\t0.5")
     .replace("\n12", "\n2\t12")
     .replace("\n20", "\n3\t20"),
-    "R's row names after filtering": re.sub(r"\n(?=(.))", r"\n7\1\t", CLEAN),
     "R's row names, mixed": re.sub(r"\n(?=(.))", r"\n\1\t", CLEAN).replace("\n1\t", "\nb\t"),
-    "R's row names, commas": re.sub(r"\n(?=(.))", r"\n7\1,", COMMAS),
+    "R's row names, commas": re.sub(r"\n(?=(.))", r"\nr\1,", COMMAS),
     "Markdown fence": f"```csv\n{COMMAS}```\n",
     "Markdown table": "".join(f"| {row.replace(',', ' | ')} |\n" for row in COMMAS.split()).replace(
         "\n", "\n|---|:--|--:|\n", 1
@@ -214,6 +213,7 @@ def test_numbers_are_read_by_the_tables_own_convention(read, cells, values):
         ("w,y,x\nb,1,5,2\nc,2,5,3\n", "line 2: the row has 4 cells"),
         ("a\tx\n0.5\t1\t2\n1.5\t2\t3\n", "line 2: the row has 3 cells"),
         ("stimulus\tx\n5\t1\t2\n3\t2\t3\n", "line 2: the row has 3 cells"),
+        ("onset\tx\n0\t2\t7\n10\t2\t8\n", "R's row names or the last column has no name"),
         ("a\tx\tx\nb\t1\t2\n", "more than one column 'x'"),
         ("a\txx\nb\t1\n", "no column 'x'. Did you mean 'xx'"),
         ('a\tx\n"b\t1\nc\t2\n', "line 2: a quotation mark"),

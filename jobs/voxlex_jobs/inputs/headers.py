@@ -164,9 +164,11 @@ def _with_row_names(sheet: Sheet, names: Row, below: list[Row]) -> Row:
     if not all(map(is_text, labels)):
         if any(map(_is_fraction, labels)) or len(set(labels)) < len(labels):
             return names
-        note(
-            "row names",
-            f"{sheet.path}: the header is one cell short, so each row's first cell was taken for "
-            "its name, as R writes it. If a column lacks its name instead, add that.",
-        )
+        if not any(map(is_text, labels)):
+            raise InputError(
+                f"{sheet.path}: the header is one cell short, so either the first numbers are R's "
+                "row names or the last column has no name. Add the name that is missing, or write "
+                "the table with row.names = FALSE.",
+                topic="unclear header",
+            )
     return ["", *names]
