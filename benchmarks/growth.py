@@ -93,6 +93,8 @@ JOBS = {
         "encode", patterns=make.betas(**n), features=make.features(n["stimuli"]))),
 }  # fmt: skip
 
+# The workspaces in `--data` remember the names that they were given.
+NAME = f"final-{time.time_ns()}"
 SQL = "select * from rsa where p < 0.01"
 # The command's words, and the same from Python. `submit` and `cancel` need a cluster.
 COMMANDS = {
@@ -106,7 +108,7 @@ COMMANDS = {
     "ls": ("ls", lambda ws, _: ws.ls()),
     "show": ("show betas", lambda ws, _: ws.metrics("betas")),
     "usage": ("usage", lambda ws, _: ws.usage()),
-    "name": ("name final", lambda ws, _: ws.name("final")),
+    "name": (f"name {NAME}", lambda ws, _: ws.name(NAME)),
     "query": ("query {sql}", lambda ws, _: ws.query(SQL)),
     "lineage": ("lineage rsa", lambda ws, _: ws.lineage("rsa")),
     "depends": ("depends atlas.nii.gz", lambda ws, _: ws.depends("atlas.nii.gz")),
