@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from voxlex.problems import InputError, note, some
-from voxlex_jobs.inputs.labels import common_spelling, fold, natural_sorted
+from voxlex_jobs.inputs.labels import common_spelling, fold, natural_sorted, repeated
 from voxlex_jobs.inputs.stimuli import require_finite
 from voxlex_jobs.inputs.tables import Coded, encode, read_table
 from voxlex_jobs.ratings.layout import HEADINGS, find_layout
@@ -99,13 +99,9 @@ def shared_items(
     return items, first, second
 
 
-def _in_several_spellings(labels: set[str]) -> bool:
-    return len(set(map(fold, labels))) < len(labels)
-
-
 def _one_rater(sides: Sides, raters: list[str]) -> list[str]:
     """`R1` and `r1` are one rater, unless both judged some item."""
-    if not _in_several_spellings(set(raters)):
+    if not repeated(map(fold, set(raters))):
         return raters
     judges: dict[Item, list[str]] = defaultdict(list)
     for rater, *item in zip(raters, *sides, strict=True):
@@ -116,7 +112,7 @@ def _one_rater(sides: Sides, raters: list[str]) -> list[str]:
 
 def _one_spelling(path: Path, sides: Sides, raters: list[str]) -> Sides:
     """`Ant` and `ant` are one stimulus, unless raters judged both in the same place."""
-    if not _in_several_spellings(set().union(*sides)):
+    if not repeated(map(fold, set().union(*sides))):
         return sides
     labels = list(chain(*sides))
     seen: dict[tuple[str, Item], Item] = {}
