@@ -225,7 +225,10 @@ def lost_subjects(
         wanted["run"] = list(map(run_number, wanted["run"]))
     present, lost = {f"sub-{run.subject}" for run in runs}, dict[str, Path]()
     for home in dict.fromkeys([root, derivatives or root]):
-        for name in natural_sorted(set(_list(home, "sub-")[1]) - present):
+        absent = set(_list(home, "sub-")[1]) - present
+        if "sub" in wanted:
+            absent &= {f"sub-{subject}" for subject in wanted["sub"]}
+        for name in natural_sorted(absent):
             for _, (*_, files) in _func_folders(home, name):
                 for entry in (*files.get("bold", ()), *files.get("events", ())):
                     if all(entry.entities.get(k, v[0]) in v for k, v in wanted.items()):
